@@ -1,0 +1,21 @@
+"""Exponential families in JAX: declare a distribution, and fit very many datasets at once."""
+
+from expfam_jax import sets, special, statistics
+from expfam_jax.core.declaration import Affine, Form, Spelling
+from expfam_jax.core.distribution import Distribution
+from expfam_jax.core.family import Family
+from expfam_jax.families.counts import geometric, negative_binomial, poisson
+from expfam_jax.families.directional import von_mises, von_mises_fisher
+from expfam_jax.families.finite import bernoulli, binomial, categorical, multinomial
+from expfam_jax.families.gamma import chi_squared, exponential, gamma, pareto, weibull
+from expfam_jax.families.normal import (
+    inverse_gaussian,
+    laplace,
+    lognormal,
+    multivariate_normal,
+    normal,
+)
+from expfam_jax.families.proportions import beta, dirichlet
+from expfam_jax.solvers.status import Status
+from expfam_jax.inference.fit import fit
+from expfam_jax.inference.result import Fit, FitError, FitWarning

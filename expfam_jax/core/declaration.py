@@ -1,0 +1,168 @@
+"""What a family declares. The functions are written for one observation.
+
+After its leading argument, if it has one, a function names what else it needs: a parameter in any
+spelling, `dim` or `pivot`. An argument with a default keeps it when that value is unknown.
+"""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from expfam_jax.sets import Set
+
+Function = Callable[..., Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spelling:
+    """Another way to state the parameter `of`, as a value in `set`.
+
+    `to` gives that parameter from this spelling, and `back` does the reverse.
+    """
+
+    of: str
+    set: Set
+    to: Function
+    back: Function
+
+
+@dataclass(frozen=True, kw_only=True)
+class Form:
+    """The same density written so that rounding hurts it less. What is left out stays plain.
+
+    Its η and T need not be minimal. All four functions may read a `pivot`: any pytree that leaves
+    the density unchanged and keeps the terms small near it.
+
+    Attributes:
+        pivot: The pivot for a member, from its parameters.
+        data_pivot: The pivot for a dataset, needed when `statistics` reads one. It may ask for the
+            `centre` (mean), `spread` (mean absolute deviation) and `largest` of the data.
+        coordinates: What those three describe, as a function of x. By default x itself.
+        from_plain: Takes the mean of the plain T and returns `(pivot, mean of this form's T,
+            loss)`, where `loss` is the factor by which it magnifies rounding. A fit then makes
+            one plain pass, and rereads only the datasets that lose too much. If it asks for
+            `origin`, the plain T was taken at x − origin.
+    """
+
+    natural: Function | None = None
+    statistics: Function | None = None
+    log_base: Function | None = None
+    log_partition: Function | None = None
+    pivot: Function | None = None
+    data_pivot: Function | None = None
+    coordinates: Function | None = None
+    from_plain: Function | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Affine:
+    """How to read x, log x or log h(x) from t = T(x), for those that are affine in it.
+
+    Their moments then follow from A. Without this, they are looked for or integrated.
+    """
+
+    x: Function | None = None
+    log_x: Function | None = None
+    log_base: Function | None = None
+
+
+@functools.lru_cache(maxsize=4096)
+def arguments(function: Function, leading: int) -> dict[str, bool]:
+    """The names that a function asks for after its leading ones, and whether each is required.
+
+    `**keywords` asks for everything, and is listed as "**".
+    """
+    found = list(inspect.signature(function).parameters.values())[leading:]
+    named = {p.name: p.default is p.empty for p in found if p.kind < p.VAR_POSITIONAL}
+    named |= {p.name: p.default is p.empty for p in found if p.kind == p.KEYWORD_ONLY}
+    return named | {"**": False for p in found if p.kind == p.VAR_KEYWORD}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Declaration:
+    """Everything about a family that is not a number. `Family` documents the fields."""
+
+    name: str
+    params: Mapping[str, Set]
+    support: Set | Function
+    plain: Form
+    stable: Form
+    spellings: Mapping[str, Spelling] = field(default_factory=dict)
+    parameters: Function | None = None
+    inverse: Function | None = None
+    guess: Function | None = None
+    affine: Affine | None = None
+    marginal: tuple[Any, Function] | None = None
+
+    def __post_init__(self) -> None:
+        for name, set_ in self.sets.items():
+            if not isinstance(set_, Set):
+                raise TypeError(f"{self.name}: {name!r} needs a set from ef.sets, not {set_!r}")
+            if name in _RESERVED:
+                raise ValueError(f"{self.name}: the name {name!r} is reserved; choose another")
+        for form, extra in ((self.plain, []), (self.stable, ["pivot"] * bool(self.stable.pivot))):
+            for role in ("natural", "statistics", "log_base", "log_partition"):
+                self._check_names(role, getattr(form, role), int(role != "natural"), extra)
+        if not isinstance(self.support, Set):
+            self._check_names("support", self.support, 0, [])
+        if "pivot" in arguments(self.stable.statistics, 1) and not self.stable.data_pivot:
+            raise TypeError(f"{self.name}: statistics that read a pivot need a data_pivot")
+
+    def _check_names(self, role: str, function: Any, leading: int, extra: list[str]) -> None:
+        if not callable(function):
+            raise TypeError(f"{self.name}: {role} must be a function, not {function!r}")
+        known = [*self.sets, "dim", *extra]
+        for name, required in arguments(function, leading).items():
+            if required and name not in known:
+                raise TypeError(f"{self.name}: {role} asks for {name!r}, which is none of {known}")
+
+    def __deepcopy__(self, memo: dict) -> Self:
+        return self
+
+    @functools.cached_property
+    def sets(self) -> dict[str, Set]:
+        """The set of every spelling of every parameter."""
+        return {**self.params, **{name: s.set for name, s in self.spellings.items()}}
+
+    def first(self, name: str) -> str:
+        """The first spelling of a parameter."""
+        return self.spellings[name].of if name in self.spellings else name
+
+    def ordered(self, names: Any) -> list[str]:
+        """The names, in the order in which their parameters were declared."""
+        return sorted(names, key=lambda name: list(self.params).index(self.first(name)))
+
+    @functools.cached_property
+    def structural(self) -> frozenset[str]:
+        """The parameters that enter other than through η. Each value makes another family."""
+        plain = self.plain
+        names = {n for f in (plain.statistics, plain.log_base) for n in arguments(f, 1)}
+        names.update(arguments(plain.log_partition, 1))
+        if not isinstance(self.support, Set):
+            names.update(arguments(self.support, 0))
+        return frozenset(map(self.first, names)).intersection(self.params)
+
+    @functools.cached_property
+    def needs_dim(self) -> bool:
+        """Whether anything has a size that the declaration leaves open."""
+        return any(0 in set_.shape(0) for set_ in (self.outline, *self.params.values()))
+
+    @functools.cached_property
+    def outline(self) -> Set:
+        """The support at arbitrary parameters, for its kind and its number of axes."""
+        if isinstance(self.support, Set):
+            return self.support
+        return self.support(**dict.fromkeys(arguments(self.support, 0), 1))
+
+
+_RESERVED = frozenset({"dim", "pivot", "origin", "centre", "spread", "largest"})
+
+
+def complete(form: Form | None, plain: Form) -> Form:
+    """The form, with the plain functions in place of those that it leaves out."""
+    if form is None:
+        return plain
+    return dataclasses.replace(plain, **{k: v for k, v in vars(form).items() if v is not None})

@@ -1,0 +1,226 @@
+"""What follows from a declaration, for one member. `Distribution` maps these over its batch."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.flatten_util import ravel_pytree
+
+from expfam_jax import statistics, trees
+from expfam_jax.core import quadrature
+from expfam_jax.core.affine import reader
+from expfam_jax.core.member import Member
+from expfam_jax.solvers.linalg import Linear
+from expfam_jax.trees import Params, Tree
+
+
+def constants(member: Member) -> tuple[Tree, Tree, Array]:
+    """The part of `log_prob` that does not depend on x: the pivot, η and A."""
+    member = member.stable()
+    eta = member.natural()
+    return member["pivot"], eta, member.log_partition(eta)
+
+
+def log_prob(member: Member, x: Array, known: tuple[Tree, Tree, Array] | None = None) -> Array:
+    """η·T(x) + log h(x) − A(η)."""
+    pivot, eta, log_partition = known or constants(member)
+    member = member.stable(pivot)
+    support = member.support()
+    inside = support.contains(x)
+    at_x = member.at(trees.guard(inside, member.params()))
+    x = trees.guard(inside, x)
+    t, log_base = at_x.statistics(x), at_x.log_base(x)
+    if not support.discrete and (read := reader(member, "log_base")):
+        # On an edge T and log h are both infinite, and only their joint coefficient has a limit.
+        edge = ~jnp.isfinite(log_base)
+        constant, slope = jax.value_and_grad(read)(trees.zeros_like(eta))
+        if any(trees.reads(read, eta)):
+            eta = trees.add(eta, trees.where(edge, slope, 0))
+            log_base = jnp.where(edge, constant, log_base)
+    value = statistics.inner(eta, t) + log_base - log_partition
+    return jnp.where(inside, value, jnp.where(jnp.isnan(x).any(), jnp.nan, -jnp.inf))
+
+
+def log_partition(member: Member) -> Array:
+    """A(η)."""
+    return member.log_partition(member.natural())
+
+
+def mean_params(member: Member) -> Tree:
+    """∇A(η) = E[T]."""
+    return jax.grad(member.log_partition)(member.natural())
+
+
+def _marginals(member: Member, function: Callable[[Member], Tree]) -> Tree:
+    """A function of the distribution of each entry of X."""
+    declaration = member.declaration
+    if declaration.marginal is None:
+        raise NotImplementedError(
+            f"{declaration.name}: this needs an integral over a vector. Declare how x or log h "
+            "is read from T with affine=, or each entry's distribution with marginal="
+        )
+    family, params = declaration.marginal
+    each = jax.tree.map(lambda v: jnp.broadcast_to(v, member.event_shape()), member.call(params))
+    blank = Member(family.declaration, family.declaration.plain, member.dtype, None, {})
+    return jax.vmap(lambda values: function(blank.at(values)))(each)
+
+
+def _by_entry(function: Callable[[Tree], Array], read: Callable, like: Tree) -> Array:
+    """`function(e)` for the coefficients e of each entry of an affine function of T."""
+    value, pull = jax.vjp(read, trees.zeros_like(like))
+    axes = jnp.eye(value.size, dtype=value.dtype).reshape(value.size, *value.shape)
+    results = (
+        function(*pull(axes[0]))
+        if value.ndim == 0
+        else jax.vmap(lambda a: function(*pull(a)))(axes)
+    )
+    return results.reshape(value.shape)
+
+
+def _curvature(member: Member, eta: Tree, direction: Tree) -> Array:
+    """The variance of direction·T."""
+    return trees.dot(direction, member.moments(eta)[1](direction))
+
+
+def _tilt(member: Member, direction: Tree, power: float) -> Array:
+    """log E[exp(power · direction·T)]. It is infinite where the tilted member does not exist."""
+    eta = member.natural()
+    tilted = member.log_partition(trees.add(eta, trees.scale(power, direction)))
+    return jnp.where(jnp.isnan(tilted), jnp.inf, tilted) - member.log_partition(eta)
+
+
+def _second_difference(member: Member, direction: Tree) -> Array:
+    """log(E[X²] / E[X]²), where log X is direction·T."""
+    once, twice = (_tilt(member, direction, power) for power in (1, 2))
+    direct = jnp.where(twice < jnp.inf, twice - 2 * once, jnp.inf)
+    # Where the difference cancels, integrate ∇²A against a tent, with nodes dense near η.
+    cancels = direct < 0.05
+    nodes, weights = np.polynomial.legendre.leggauss(16)
+    s = (nodes + 1) / 2
+    powers = np.concatenate([s**2, 1 + s]).astype(member.dtype)
+    tent = np.concatenate([s**3 * weights, (1 - s) * weights / 2]).astype(member.dtype)
+    eta, step = member.natural(), trees.where(cancels, direction, 0)
+    curvatures = jax.vmap(lambda p: _curvature(member, trees.add(eta, trees.scale(p, step)), step))
+    return jnp.where(cancels, (tent * curvatures(powers)).sum(), direct)
+
+
+def _log_mean(member: Member, read: Callable[[Tree], Array]) -> Array:
+    eta = member.natural()
+    return read(trees.zeros_like(eta)) + _by_entry(lambda e: _tilt(member, e, 1), read, eta)
+
+
+def mean(member: Member) -> Array:
+    """E[X]."""
+    member = member.stable()
+    if read := reader(member, "x"):
+        return read(mean_params(member))
+    if read := reader(member, "log_x"):
+        return jnp.exp(_log_mean(member, read))
+    if member.event_shape():
+        return _marginals(member, mean)
+    rule = quadrature.rule(member)
+    return rule.centre + rule.expect(rule.offset)
+
+
+def variance(member: Member) -> Array:
+    """The variance of each entry of X."""
+    member = member.stable()
+    eta = member.natural()
+    if read := reader(member, "x"):
+        # Holding the unread leaves of η fixed keeps each entry's cost to that of the read ones.
+        leaves, structure = jax.tree.flatten(eta)
+        moving = trees.reads(read, eta)
+
+        def log_partition(eta: Tree) -> Array:
+            parts = zip(jax.tree.leaves(eta), leaves, moving, strict=True)
+            return member.log_partition(structure.unflatten(a if m else b for a, b, m in parts))
+
+        hessian = jax.linearize(jax.grad(log_partition), eta)[1]
+        return _by_entry(lambda e: trees.dot(e, hessian(e)), read, eta)
+    if read := reader(member, "log_x"):
+        excess = jnp.expm1(_by_entry(lambda e: _second_difference(member, e), read, eta))
+        return jnp.exp(2 * _log_mean(member, read) + jnp.log(excess))
+    if member.event_shape():
+        return _marginals(member, variance)
+    rule = quadrature.rule(member)
+    return rule.expect((rule.offset - rule.expect(rule.offset)) ** 2)
+
+
+def entropy(member: Member) -> Array:
+    """A(η) − η·E[T] − E[log h]."""
+    member = member.stable()
+    eta = member.natural()
+    log_partition, mean_t = jax.value_and_grad(member.log_partition)(eta)
+    if read := reader(member, "log_base"):
+        log_base = read(mean_t)
+    elif member.event_shape():
+        # log h must be a sum of one term for each entry, and log_base must return those terms.
+        rules = _marginals(member, lambda entry: quadrature.rule(entry.stable()))
+        terms = jax.vmap(lambda x: member.call(member.form.log_base, x), 1, 1)(rules.x)
+        log_base = jax.vmap(quadrature.Rule.expect)(rules, terms).sum()
+    else:
+        rule = quadrature.rule(member)
+        log_base = rule.expect(jax.vmap(member.log_base)(rule.x))
+    return log_partition - statistics.inner(eta, mean_t) - log_base
+
+
+def _bregman(p: Member, q: Member) -> tuple[Array, Array]:
+    """A(η_q) − A(η_p) − ∇A(η_p)·(η_q − η_p), and the size of the terms that were rounded."""
+    eta_p, eta_q = p.natural(), q.natural()
+    (a_p, mean_p), (a_q, mean_q) = map(jax.value_and_grad(p.log_partition), (eta_p, eta_q))
+    value = a_q - a_p - statistics.inner(trees.subtract(eta_q, eta_p), mean_p)
+    sizes = jax.tree.map(abs, (eta_p, eta_q, mean_p, mean_q))
+    terms = statistics.inner(trees.add(*sizes[:2]), trees.add(*sizes[2:])) + abs(a_p) + abs(a_q)
+    return value, jnp.where(jnp.isnan(value + terms), jnp.inf, terms)
+
+
+def kl(p: Member, q: Member) -> Array:
+    """KL(p ‖ q), for members that differ only in η."""
+
+    def stable(p: Member, q: Member) -> tuple[Array, Array]:
+        p = p.stable()
+        return _bregman(p, q.stable(p["pivot"]))
+
+    if p.declaration.stable.pivot:
+        # A pivot is local. Far from it the plain form may round less.
+        def passing(flag: Array) -> list[Member]:
+            return [m.at(trees.guard(flag, m.values)) for m in (p, q)]
+
+        never = jnp.asarray(False)
+        far = _bregman(*passing(never))[1] < stable(*passing(never))[1]
+        value = jnp.where(far, _bregman(*passing(far))[0], stable(*passing(~far))[0])
+    else:
+        value = stable(p, q)[0]
+    return value - lax.stop_gradient(jnp.minimum(value, 0))
+
+
+def score(member: Member, x: Array, names: tuple[str, ...]) -> Params:
+    """The gradient of `log_prob` in the named parameters."""
+    gradient = jax.grad(lambda params: log_prob(member.at(params), x))
+    defined = member.interior(names) & member.support().contains(x)
+    return trees.where(defined, gradient({name: member[name] for name in names}), np.nan)
+
+
+def _gram(jacobian: Linear, hessian: Linear, like: Tree) -> Array:
+    flat, unravel = ravel_pytree(like)
+    images = jax.vmap(lambda axis: jacobian(unravel(axis)))(jnp.eye(flat.size, dtype=flat.dtype))
+    duals = jax.vmap(lambda image: trees.flatten(hessian(image)))(images)
+    matrix = jnp.matmul(jax.vmap(trees.flatten)(images), duals.T, precision="highest")
+    return (matrix + matrix.T) / 2
+
+
+def fisher(member: Member, names: tuple[str, ...], coords: str) -> Array:
+    """JᵀHJ, where H = ∇²A and J is the Jacobian of η in the chosen coordinates."""
+    if coords == "natural":
+        eta = member.natural()
+        return _gram(lambda step: step, member.moments(eta)[1], eta)
+    member = member.stable()
+    values = [member[name] for name in names]
+    eta, jacobian = jax.linearize(
+        lambda values: member.at(dict(zip(names, values, strict=True))).natural(), values
+    )
+    return jnp.where(
+        member.interior(names), _gram(jacobian, member.moments(eta)[1], values), jnp.nan
+    )

@@ -1,0 +1,219 @@
+"""From mean statistics to the members that maximise the likelihood: the inverse of ∇A."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from expfam_jax import trees
+from expfam_jax.core.member import Member, hook
+from expfam_jax.solvers import implicit, scoring
+from expfam_jax.solvers.status import Status
+from expfam_jax.trees import Params, Tree
+
+
+class Summary(NamedTuple):
+    """All that the likelihood knows of a dataset: the mean of T about a pivot, and what is given."""
+
+    t: Tree
+    pivot: Tree
+    given: Params
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The maximum-likelihood problem for the `free` parameters, in the form of `blank`.
+
+    Hooks solve for every natural parameter at once. Unless that is `whole`ly the task, what they
+    find is only a start. Methods take batches unless they say otherwise.
+    """
+
+    blank: Member
+    free: tuple[str, ...]
+    whole: bool
+    hooks: bool = True
+
+    @property
+    def decided_by_hooks(self) -> bool:
+        """Whether the hooks tell the datasets that have no maximum."""
+        declaration = self.blank.declaration
+        return self.whole and self.hooks and bool(declaration.inverse or declaration.guess)
+
+    def first_spelling(self, given: Params, params: Params) -> Params:
+        """One dataset's parameters as they are reported."""
+        member = self.blank.at(given | params)
+        return {name: member[name] for name in self.free}
+
+    def member(self, summary: Summary, params: Params) -> Member:
+        """One dataset's member. Without a pivot from the data it uses its own."""
+        member = self.blank.at(summary.given | params)
+        if summary.pivot is not None:
+            return member.at({"pivot": summary.pivot})
+        return member.stable() if member.form.pivot and params else member
+
+    def exact(self, summary: Summary) -> Params:
+        """One dataset's parameters that the `inverse` hook settles."""
+        inverse = self.blank.declaration.inverse if self.whole and self.hooks else None
+        return hook(self.member(summary, {}), inverse, summary.t)
+
+    def start(self, summary: Summary) -> tuple[Params, Params, Array]:
+        """For one dataset: the exact parameters, a start for the rest, and whether it has a maximum."""
+        declaration, member = self.blank.declaration, self.member(summary, {})
+        exact, found = self.exact(summary), {}
+        if self.hooks:
+            found = hook(member, declaration.guess, summary.t)
+            found |= hook(member, declaration.inverse, summary.t)
+        member = member.at(found)
+        inside, start = member.interior(exact), {}
+        for name in self.free:
+            if name in map(declaration.first, exact):
+                continue
+            set_ = declaration.sets[name]
+            start[name] = set_.origin(member.dim or 0, member.dtype)
+            if name in map(declaration.first, found):
+                value = member[name]
+                usable = set_.interior(value)
+                edge = self.whole & ~usable & (set_.contains(value) | jnp.isinf(value).any())
+                start[name] = jnp.where(usable | edge, value, start[name])
+                inside &= ~edge
+        return exact, start, inside
+
+    def solve(self, summary: Summary, wanted: Array) -> tuple[Params, Array]:
+        """The maxima of the `wanted` datasets, and each one's `Status`. Not differentiable."""
+
+        def block(batch: tuple[Summary, Array]) -> tuple[Params, Array]:
+            summary, wanted = batch
+            exact, start, inside = jax.vmap(self.start)(summary)
+            if not start:
+                return exact, jnp.where(inside, Status.OK, Status.BOUNDARY).astype(jnp.int32)
+
+            def propose(summary: Summary, exact: Params, at: Params, by: Params) -> Tree:
+                member = self.member(summary, exact | at)
+                return scoring.propose(member.local(at, summary.t), member.chart(at), at, by)
+
+            params, status = self.maximize(
+                lambda *at: jax.vmap(propose)(summary, exact, *at), start, wanted, inside
+            )
+            return exact | params, status
+
+        one = trees.entry(summary)
+        unknowns = trees.size(jax.eval_shape(self.start, one)[1])
+        return trees.blockwise(block, (summary, wanted), 4 * unknowns * trees.size(one.t))
+
+    def maximize(
+        self, evaluate: Callable, start: Params, wanted: Array, inside: Array
+    ) -> tuple[Params, Array]:
+        """Run the solver where there may be a maximum `inside` the sets, and judge where it ended."""
+        blank, chart = self.blank, self.blank.chart(start)
+        # Around a pivot, information that is nearly all shared can still be told apart.
+        singular = (64 * float(jnp.finfo(blank.dtype).eps)) ** (2 if blank.form.pivot else 1)
+        params, status, noise = scoring.maximize(evaluate, chart, start, wanted & inside, singular)
+        # Counts carry no rounding, so a maximum that rounding alone would move is on the edge.
+        unresolved = (noise > 0.03) & blank.declaration.outline.discrete
+        edge = ~inside | unresolved | ~jax.vmap(lambda p: blank.at(p).interior(p))(params)
+        status = jnp.where((status == Status.OK) & (noise > 1e-3), Status.NOT_CONVERGED, status)
+        return params, jnp.where(edge, Status.BOUNDARY, status).astype(jnp.int32)
+
+    def limit(self, params: Params, status: Array) -> Params:
+        """What to report: the maximum, or a limit that is itself a member, or else NaN."""
+        blank = self.blank
+
+        def one(params: Params, status: Array) -> Params:
+            edge = blank.at(params if self.decided_by_hooks else blank.chart(params).snap(params))
+            sets = blank.declaration.sets
+            closed = [name for name in params if sets[name].has_edge]
+            kept = (status == Status.BOUNDARY) & edge.valid() & ~edge.interior(closed)
+            other = trees.where(kept, edge.values, np.nan) if closed else np.nan
+            return trees.where(status == Status.OK, params, other)
+
+        return jax.vmap(one)(params, status)
+
+    def differentiable(self, summary: Summary, solution: Params) -> Params:
+        """The solution, with its derivatives in the summary."""
+        exact = jax.vmap(self.exact)(summary)
+        rest = {name: value for name, value in solution.items() if name not in exact}
+        if not rest:
+            return exact
+
+        def steps(summary: Summary, solution: Params, rest: Params) -> Params:
+            member = self.member(summary, solution)
+            return implicit.unit_steps(member.local(rest), member.chart(rest), rest)
+
+        def objective(summary: Summary, params: Params) -> Array:
+            return self.member(summary, params).log_kernel(summary.t)
+
+        return exact | implicit.differentiable(
+            lambda rest: jax.vmap(objective)(summary, exact | rest),
+            self.blank.chart(rest),
+            rest,
+            jax.vmap(steps)(*lax.stop_gradient((summary, solution, rest))),
+        )
+
+    def invert(self, summary: Summary) -> Params:
+        """One summary's member, differentiably, or NaN where there is none."""
+        summary = jax.tree.map(lambda leaf: leaf[None], summary)
+        fixed = lax.stop_gradient(summary)
+        params, status = self.solve(fixed, jax.vmap(trees.finite)(fixed.t))
+        ok = status == Status.OK
+        smooth = self.differentiable(trees.guard(ok, summary), params)
+        return jax.tree.map(
+            lambda leaf: leaf[0], trees.where(ok, smooth, self.limit(params, status))
+        )
+
+    def plain(self) -> "Problem":
+        """The problem in the plain form, which hooks on another form's statistics cannot serve."""
+        blank = self.blank.plain()
+        return dataclasses.replace(self, blank=blank, hooks=blank.form is self.blank.form)
+
+    def convert(self, t: Tree, given: Params) -> tuple[Summary, Array] | None:
+        """One mean of the plain T as a summary, with the factor by which rounding has grown."""
+        form = self.blank.form
+        if form.statistics is self.blank.declaration.plain.statistics and not form.data_pivot:
+            return Summary(t, None, given), jnp.ones((), self.blank.dtype)
+        if form.from_plain is None or not self.whole:
+            return None
+        pivot, t, loss = self.blank.at(given).call(form.from_plain, t)
+        return Summary(t, pivot, {k: v for k, v in given.items() if k != "origin"}), loss
+
+
+def from_mean(problem: Problem, t: Tree, given: Params) -> Params:
+    """The one member whose E[T] is t."""
+    converted = problem.convert(t, given)
+    if converted is None:
+        return problem.plain().invert(Summary(t, None, given))
+    return problem.invert(converted[0])
+
+
+def from_natural(problem: Problem, eta: Tree, given: Params) -> Params:
+    """The one member with natural parameters η, or NaN if there is none."""
+    member = problem.blank.plain().at(given)
+    floor = 1e-3 * trees.largest(jax.tree.map(lambda a: jnp.where(jnp.isinf(a), 0, a), eta))
+    unit = lax.stop_gradient(jax.tree.map(lambda a: abs(a) + jnp.where(floor > 0, floor, 1), eta))
+
+    def compress(eta: Tree) -> Tree:
+        return jax.tree.map(lambda a, b: jnp.arcsinh(a / b), eta, unit)
+
+    params = hook(member, member.declaration.parameters, eta)
+    if params and problem.whole:
+        return params
+    if params:
+        params = problem.first_spelling(given, params)
+    else:
+        # Scoring on the log-partition ½|η|² is Gauss–Newton for least squares.
+        def natural(**values: Array) -> Tree:
+            return compress(problem.blank.plain().at(values).natural())
+
+        form = dataclasses.replace(member.form, natural=natural, log_partition=_half_square)
+        squares = Problem(dataclasses.replace(problem.blank, form=form), problem.free, False, False)
+        params = squares.invert(Summary(compress(eta), None, given))
+    miss = trees.largest(trees.subtract(compress(member.at(params).natural()), compress(eta)))
+    return trees.where(miss < jnp.finfo(member.dtype).eps ** 0.5, params, np.nan)
+
+
+def _half_square(eta: Tree) -> Array:
+    return trees.dot(eta, eta) / 2

@@ -1,0 +1,144 @@
+"""One member of a family, in one form, with no batch axes: where the declaration is called."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from expfam_jax import statistics, trees
+from expfam_jax.core.declaration import Declaration, Form, Function, arguments
+from expfam_jax.sets import Set
+from expfam_jax.solvers.linalg import Linear
+from expfam_jax.solvers.scoring import Chart, Local
+from expfam_jax.trees import Params, Shape, Tree
+
+
+@dataclass(frozen=True)
+class Member:
+    """A declaration bound to the values known so far: parameters in any spelling, and a pivot."""
+
+    declaration: Declaration
+    form: Form
+    dtype: Any
+    dim: int | None
+    values: Params = dataclasses.field(hash=False)
+
+    def knows(self, name: str) -> bool:
+        first = self.declaration.first
+        return name == "dim" or first(name) in map(first, self.values)
+
+    def __getitem__(self, name: str) -> Any:
+        if name in self.values:
+            return self.values[name]
+        if name == "dim":
+            return self.dim
+        spellings = self.declaration.spellings
+        if name in spellings:
+            return self.call(spellings[name].back)
+        return next(
+            self.call(s.to) for n, s in spellings.items() if n in self.values and s.of == name
+        )
+
+    def call(self, function: Any, *leading: Any) -> Any:
+        """Call a declared function with the values that it asks for by name."""
+        names = [*arguments(function, len(leading))]
+        if "**" in names and not leading:
+            names += self.declaration.params
+        result = function(*leading, **{name: self[name] for name in names if self.knows(name)})
+        return result if isinstance(result, Set) else trees.cast(result, self.dtype)
+
+    def at(self, values: Params) -> Self:
+        """The member with these values in place of any spelling of them that it had."""
+        first = self.declaration.first
+        kept = {k: v for k, v in self.values.items() if first(k) not in map(first, values)}
+        return dataclasses.replace(self, values=kept | values)
+
+    def plain(self) -> Self:
+        return dataclasses.replace(self, form=self.declaration.plain)
+
+    def stable(self, pivot: Tree = None) -> Self:
+        """The member in the stable form, about the given pivot or else its own."""
+        form = self.declaration.stable
+        if pivot is None and form.pivot:
+            pivot = self.call(form.pivot)
+        return dataclasses.replace(self.at({"pivot": lax.stop_gradient(pivot)}), form=form)
+
+    def params(self) -> Params:
+        return {k: v for k, v in self.values.items() if k in self.declaration.sets}
+
+    def valid(self) -> Array:
+        return trees.every(self.declaration.sets[k].contains(v) for k, v in self.params().items())
+
+    def interior(self, names: Any) -> Array:
+        return trees.every(self.declaration.sets[name].interior(self[name]) for name in names)
+
+    def chart(self, names: Any) -> Chart:
+        return Chart({name: self.declaration.sets[name] for name in names})
+
+    def support(self) -> Set:
+        support = self.declaration.support
+        return support if isinstance(support, Set) else self.call(support)
+
+    def event_shape(self) -> Shape:
+        return self.declaration.outline.shape(self.dim or 0)
+
+    def natural(self) -> Tree:
+        return self.call(self.form.natural)
+
+    def statistics(self, x: Array) -> Tree:
+        return self.call(self.form.statistics, x)
+
+    def statistics_like(self) -> Tree:
+        """Zeros in the shape of T."""
+        x = jax.ShapeDtypeStruct(self.event_shape(), self.dtype)
+        return trees.zeros_like(jax.eval_shape(lambda x: statistics.dense(self.statistics(x)), x))
+
+    def log_base(self, x: Array) -> Array:
+        return jnp.sum(self.call(self.form.log_base, x))
+
+    def log_partition(self, eta: Tree) -> Array:
+        return self.call(self.form.log_partition, eta)
+
+    def moments(self, eta: Tree) -> tuple[Tree, Linear]:
+        """∇A, and ∇²A as a linear function."""
+        return jax.linearize(jax.grad(self.log_partition), eta)
+
+    def log_kernel(self, t: Tree) -> Array:
+        """η·t − A(η): the log-likelihood, less the part that no natural parameter changes."""
+        eta = self.natural()
+        return statistics.inner(eta, t) - self.log_partition(eta)
+
+    def local(self, params: Params, t: Tree = None) -> Local:
+        """The log-likelihood of mean statistics t near `params`, in steps of those parameters."""
+        chart = self.chart(params)
+        eta, jacobian = jax.linearize(
+            lambda step: self.at(chart.move(params, step)).natural(), chart.zero(params)
+        )
+        mean, hessian = self.moments(eta)
+        t = mean if t is None else t
+        return Local(jacobian, hessian, trees.subtract(t, mean), t)
+
+    def check_structure(self) -> None:
+        """Raise unless η and T match and A is a scalar."""
+        name, eta = self.declaration.name, jax.eval_shape(self.natural)
+        shapes = [jax.tree.map(lambda a: f"{a.shape}", t) for t in (eta, self.statistics_like())]
+        if shapes[0] != shapes[1]:
+            raise TypeError(
+                f"{name}: natural and statistics must return the same structure and shapes, "
+                f"but they return {shapes[0]} and {shapes[1]}"
+            )
+        if getattr(jax.eval_shape(self.log_partition, eta), "shape", None) != ():
+            raise TypeError(f"{name}: log_partition must return one number")
+
+
+def hook(member: Member, function: Function | None, t: Tree) -> Params:
+    """The parameters that an `inverse`, `guess` or `parameters` hook finds, if there is one."""
+    if function is None:
+        return {}
+    found = member.call(function, t)
+    if not isinstance(found, dict) or not found.keys() <= member.declaration.sets.keys():
+        raise TypeError(f"{member.declaration.name}: a hook must return a dict of parameters")
+    return found

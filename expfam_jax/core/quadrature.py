@@ -1,0 +1,135 @@
+"""Expectations over a scalar support, by a rule that finds the mass and checks that it has it all."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from expfam_jax import trees
+from expfam_jax.core.member import Member
+from expfam_jax.sets import Circle
+
+NODES = 512
+
+
+class Rule(NamedTuple):
+    """Nodes, at `offset` from `centre`, and the probability that each stands for."""
+
+    x: Array
+    centre: Array
+    offset: Array
+    mass: Array
+    beyond: Array  # per node, a bound on the probability left out past it
+
+    def expect(self, values: Array) -> Array:
+        """The mean of a function from its values at the nodes: NaN if the rule misses some of it."""
+        slack = float(jnp.finfo(self.mass.dtype).eps) ** 0.42
+        values = jnp.where(self.mass > 0, values, 0)
+        total = self.mass.sum()
+        missed = (self.beyond * abs(values)).sum() > slack * (self.mass * abs(values)).sum()
+        return jnp.where(
+            (abs(total - 1) > slack) | missed, jnp.nan, (self.mass * values).sum() / total
+        )
+
+
+def rule(member: Member) -> Rule:
+    """The rule for a member. Its nodes are fixed, and its masses carry the derivatives."""
+    fixed = member.at(lax.stop_gradient(member.values))
+    nodes = _integers if member.declaration.outline.discrete else _reals
+    x, centre, offset, weight, width = lax.stop_gradient(nodes(fixed))
+    live = (weight > 0) & (jax.vmap(lambda x: _log_density(fixed, x))(x) > -jnp.inf)
+    x = jnp.where(live, x, centre)
+    density = jnp.exp(jax.vmap(lambda x: _log_density(member, x))(x))
+    mass, beyond = (jnp.where(live, w, 0) * density for w in (weight, width))
+    return Rule(x, centre, offset, mass, lax.stop_gradient(beyond))
+
+
+def _log_density(member: Member, x: Array) -> Array:
+    value = member.log_kernel(member.statistics(x)) + member.log_base(x)
+    return jnp.where(jnp.isfinite(value), value, -jnp.inf)
+
+
+def _peak(height: Callable[[Array], Array], dtype: Any) -> Array:
+    """Where a function of one real number is highest, by zooming in on a grid in asinh."""
+    grid = np.linspace(-1, 1, 65, dtype=dtype)
+
+    def zoom(best: Array, span: Array) -> tuple[Array, None]:
+        points = best + span * grid
+        return points[jnp.argmax(jax.vmap(height)(jnp.sinh(points)))], None
+
+    spans = 45 / 32.0 ** np.arange(jnp.finfo(dtype).nmant // 5 + 2)
+    return jnp.sinh(lax.scan(zoom, jnp.zeros((), dtype), spans.astype(dtype))[0])
+
+
+def _reach(height: Callable[[Array], Array], distances: np.ndarray, drop: float) -> Array:
+    """How far below and above 0 the function last comes within `drop` of its value there."""
+    sides = np.stack([-distances[:-1], distances[:-1]])
+    high = jax.vmap(jax.vmap(height))(sides) > height(jnp.zeros((), distances.dtype)) - drop
+    return jnp.where(high, distances[1:], distances[0]).max(-1)
+
+
+def _reals(member: Member) -> tuple[Array, ...]:
+    """A tanh-sinh rule on each side of the mode, in the support's unconstrained coordinates."""
+    support, dtype = member.support(), member.dtype
+
+    def height(point: Callable[[Array], Array], u: Array) -> Array:
+        x, slope = jax.jvp(point, (u,), (jnp.ones_like(u),))
+        return jnp.where(support.interior(x), _log_density(member, x) + jnp.log(slope), -jnp.inf)
+
+    periodic = isinstance(support, Circle)
+    if periodic and member.form.pivot:
+        centre = member["pivot"]
+    else:
+        mode = _peak(lambda u: height(support.from_unconstrained, u), dtype)
+        centre = support.from_unconstrained(mode)
+
+    def point(u: Array) -> Array:
+        return centre + u if periodic else support.move(centre, u)
+
+    reach = _reach(lambda u: height(point, u), (2.0 ** np.arange(-64, 64)).astype(dtype), 100)
+    reach = jnp.minimum(reach, math.pi) if periodic else reach
+    t, spacing = np.linspace(-3.2, 3.2, NODES // 2, retstep=True)
+    unit = 1 / (1 + np.exp(-math.pi * np.sinh(t)))
+    weight = spacing * math.pi * np.cosh(t) * unit * unit[::-1]
+    u = (reach[:, None] * np.stack([-unit, unit]).astype(dtype)).ravel()
+    x, slope = jax.jvp(jax.vmap(point), (u,), (jnp.ones_like(u),))
+    slope = jnp.where(support.interior(x), slope, 0)
+    weights = (reach[:, None] * weight.astype(dtype)).ravel() * slope
+    # The outermost live node on each side stands for what lies past it.
+    live = (weights > 0).reshape(2, -1)
+    last = (live & ~jnp.pad(live[:, 1:], ((0, 0), (0, 1)))).ravel() & (not periodic)
+    return x, centre, u if periodic else x - centre, weights, jnp.where(last, slope, 0)
+
+
+def _integers(member: Member) -> tuple[Array, ...]:
+    """Every integer in reach or, if they are too many, nodes that start so and then spread out.
+
+    The sum of a smooth function over the integers equals its sum over such nodes, weighted by
+    their spacing, to within terms that are exponentially small (Poisson's summation formula).
+    """
+    support, dtype = member.support(), member.dtype
+
+    def height(x: Array) -> Array:
+        return jnp.where(support.contains(x), _log_density(member, x), -jnp.inf)
+
+    centre = support.from_unconstrained(
+        _peak(lambda u: height(support.from_unconstrained(u)), dtype)
+    )
+    distances = np.unique(np.round(2 ** np.arange(0, 40, 0.25))).astype(dtype)
+    below, above = _reach(lambda offset: height(centre + offset), distances, 50)
+    low = jnp.maximum(centre - below, support.low)  # type: ignore[attr-defined]
+    high = jnp.minimum(centre + above, support.high)  # type: ignore[attr-defined]
+    t = np.arange(NODES)
+    onset = np.array([math.erfc((40 - k) / 6) / 2 for k in t])
+    growth = np.exp((t - t[-1]) / 20)
+    spread = growth * onset
+    spreading = spread / 20 + growth * np.exp(-(((40 - t) / 6) ** 2)) / (6 * math.sqrt(math.pi))
+    t, spread, spreading = trees.cast((t, spread, spreading), dtype)
+    extra = jnp.maximum(high - low - t[-1], 0)
+    x = low + (t + extra * spread)
+    weights = jnp.where(x <= high, 1 + extra * spreading, 0)
+    return x, centre, x - centre, weights, jnp.zeros_like(x)

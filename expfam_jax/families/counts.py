@@ -1,0 +1,91 @@
+"""Counts without an upper limit: Poisson, geometric and negative binomial."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from expfam_jax import sets
+from expfam_jax.core.declaration import Affine, Form, Spelling
+from expfam_jax.core.family import Family
+from expfam_jax.families.finite import both_log_probs, log_multinomial, possible
+from expfam_jax.special import expm1, log, log1mexp, log_gamma, log_poisson, log_ratio
+
+_SUCCESS = sets.Interval(0, 1, closed=(False, True))
+
+poisson = Family(
+    name="poisson",
+    params={"rate": sets.nonnegative},
+    support=sets.counts,
+    natural=lambda rate: log(rate),
+    statistics=lambda x: x,
+    log_base=lambda x: -log_gamma(x + 1),
+    log_partition=lambda eta: jnp.exp(eta),
+    parameters=lambda eta: {"rate": jnp.exp(eta)},
+    stable=Form(
+        pivot=lambda rate: jnp.maximum(rate, 1e-18),
+        natural=lambda rate, pivot: log_ratio(rate, pivot),
+        log_base=lambda x, pivot: log_poisson(x, pivot),
+        log_partition=lambda eta, pivot: pivot * expm1(eta),
+    ),
+    inverse=lambda t: {"rate": t},
+    affine=Affine(x=lambda t: t),
+)
+"""The number of events that occur independently, at `rate` on average."""
+
+geometric = Family(
+    name="geometric",
+    params={"prob": _SUCCESS},
+    spellings={
+        "mean": Spelling(
+            of="prob",
+            set=sets.nonnegative,
+            to=lambda mean: 1 / (1 + mean),
+            back=lambda prob: (1 - prob) / prob,
+        )
+    },
+    support=sets.counts,
+    natural=lambda mean: both_log_probs(-log(mean))[1],
+    statistics=lambda x: x,
+    log_partition=lambda eta: -log1mexp(eta),
+    parameters=lambda eta: {"mean": 1 / expm1(-eta)},
+    inverse=lambda t: {"mean": t},
+    affine=Affine(x=lambda t: t),
+)
+"""The failures before the first success, which has probability `prob`. Also takes `mean`."""
+
+
+def _log_probs(size: Array, mean: Array) -> Array:
+    """The log-probabilities of success and of failure."""
+    return both_log_probs(log_ratio(size, mean))
+
+
+negative_binomial = Family(
+    name="negative_binomial",
+    params={"size": sets.positive, "prob": _SUCCESS},
+    spellings={
+        "mean": Spelling(
+            of="prob",
+            set=sets.nonnegative,
+            to=lambda size, mean: size / (size + mean),
+            back=lambda size, prob: size * (1 - prob) / prob,
+        )
+    },
+    support=sets.counts,
+    natural=lambda size, mean: _log_probs(size, mean)[1],
+    statistics=lambda x: x,
+    log_base=lambda x, size: log_gamma(x + size) - log_gamma(size) - log_gamma(x + 1),
+    log_partition=lambda eta, size: -size * log1mexp(eta),
+    parameters=lambda eta, size: {"mean": size / expm1(-eta)},
+    stable=Form(
+        pivot=lambda size, mean: possible(_log_probs(size, mean)),
+        natural=lambda size, mean, pivot: _log_probs(size, mean)[1] - pivot[1],
+        log_base=lambda x, size, pivot: (
+            log_multinomial(jnp.stack([size, x]), size + x, pivot).sum() - jnp.log1p(x / size)
+        ),
+        log_partition=lambda eta, size, pivot: (
+            -size * jnp.log1p(-jnp.exp(pivot[1] - pivot[0]) * expm1(eta))
+        ),
+    ),
+    inverse=lambda t: {"mean": t},
+    affine=Affine(x=lambda t: t),
+)
+"""The failures before success number `size`, as in SciPy. Also takes `mean` for `prob`."""

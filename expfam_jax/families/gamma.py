@@ -1,0 +1,179 @@
+"""The gamma and the families that are a gamma in disguise."""
+
+import math
+
+import jax.numpy as jnp
+from jax import Array
+
+from expfam_jax import sets
+from expfam_jax.core.declaration import Affine, Form, Spelling
+from expfam_jax.core.family import Family
+from expfam_jax.special import deviance, log1pmx, log_gamma, log_gamma_remainder, log_ratio
+from expfam_jax.trees import Params
+
+Pair = tuple[Array, Array]
+
+
+def about(x: Array, pivot: Array) -> Pair:
+    """(log(x / c) − d, d), where d = (x − c) / c. The first is small where x is near c."""
+    d = (x - pivot) / pivot
+    return log1pmx(d, log_ratio(x, pivot)), d
+
+
+def _natural(shape: Array, rate: Array, pivot: Array) -> Pair:
+    return shape, shape - rate * pivot
+
+
+def _log_partition(eta: Pair) -> Array:
+    return log_gamma_remainder(eta[0]) + deviance(eta[0], eta[0] - eta[1], eta[1])
+
+
+def _log_x(t: Pair, pivot: Array) -> Array:
+    return t[0] + t[1] + jnp.log(pivot)
+
+
+_AFFINE = Affine(
+    x=lambda t, pivot: pivot + pivot * t[1],
+    log_base=lambda t, pivot: -_log_x(t, pivot),
+)
+
+
+def _from_plain(t: Pair) -> tuple[Array, Pair, Array]:
+    log_mean = jnp.log(t[1])
+    gap = t[0] - log_mean
+    return t[1], (gap, jnp.zeros_like(gap)), (1 + abs(log_mean)) / -gap
+
+
+def _guess(t: Pair, pivot: Array) -> Params:
+    """Minka's approximation, within 1.5%, from s = log(mean) − mean(log)."""
+    s = log1pmx(t[1]) - t[0]
+    shape = jnp.where(s > 0, (3 - s + jnp.sqrt((s - 3) ** 2 + 24 * s)) / (12 * s), jnp.inf)
+    return {"shape": shape, "rate": shape / (pivot * (1 + t[1]))}
+
+
+gamma = Family(
+    name="gamma",
+    params={"shape": sets.positive, "rate": sets.positive},
+    spellings={
+        "scale": Spelling(
+            of="rate", set=sets.positive, to=lambda scale: 1 / scale, back=lambda rate: 1 / rate
+        )
+    },
+    support=sets.nonnegative,
+    natural=lambda shape, rate: (shape, -rate),
+    statistics=lambda x: (jnp.log(x), x),
+    log_base=lambda x: -jnp.log(x),
+    log_partition=lambda eta: log_gamma(eta[0]) - eta[0] * jnp.log(-eta[1]),
+    parameters=lambda eta: {"shape": eta[0], "rate": -eta[1]},
+    stable=Form(
+        pivot=lambda shape, rate: shape / rate,
+        # A pivot far below 1 / rate would round the rate out of η.
+        data_pivot=lambda centre, rate=math.inf: jnp.maximum(centre, 1 / rate),
+        natural=_natural,
+        statistics=about,
+        log_partition=_log_partition,
+        from_plain=_from_plain,
+    ),
+    guess=_guess,
+    affine=_AFFINE,
+)
+"""Density ∝ x^(shape − 1) exp(−rate · x). Also takes `scale`, which is 1 / rate."""
+
+
+def _guess_df(t: Pair, pivot: Array) -> Params:
+    """Minka's approximate inverse of the digamma function."""
+    y = _log_x(t, pivot / 2)
+    return {"df": 2 * jnp.where(y > -2.22, jnp.exp(y) + 0.5, -1 / (y + 0.5772))}
+
+
+def _chi_squared_from_plain(t: Array) -> tuple[Array, Pair, Array]:
+    pivot = jnp.maximum(jnp.exp(t), 2)
+    return pivot, (t - jnp.log(pivot), jnp.zeros_like(t)), jnp.log(pivot)
+
+
+chi_squared = Family(
+    name="chi_squared",
+    params={"df": sets.positive},
+    support=sets.nonnegative,
+    natural=lambda df: df / 2,
+    statistics=lambda x: jnp.log(x),
+    log_base=lambda x: -x / 2 - jnp.log(x),
+    log_partition=lambda eta: log_gamma(eta) + eta * math.log(2),
+    parameters=lambda eta: {"df": 2 * eta},
+    stable=Form(
+        pivot=lambda df: df,
+        data_pivot=lambda centre: jnp.maximum(jnp.exp(centre), 2),
+        coordinates=lambda x: jnp.log(x),
+        natural=lambda df, pivot: (df / 2, (df - pivot) / 2),
+        statistics=about,
+        log_base=lambda x: -jnp.log(x),
+        log_partition=_log_partition,
+        from_plain=_chi_squared_from_plain,
+    ),
+    guess=_guess_df,
+    affine=_AFFINE,
+)
+"""The sum of the squares of `df` standard normals."""
+
+exponential = Family(
+    name="exponential",
+    params={"rate": sets.positive},
+    support=sets.nonnegative,
+    natural=lambda rate: -rate,
+    statistics=lambda x: x,
+    log_partition=lambda eta: -log_ratio(-eta, 1),
+    parameters=lambda eta: {"rate": -eta},
+    inverse=lambda t: {"rate": 1 / t},
+    affine=Affine(x=lambda t: t),
+)
+"""Density rate · exp(−rate · x)."""
+
+pareto = Family(
+    name="pareto",
+    params={"minimum": sets.positive, "shape": sets.positive},
+    support=lambda minimum: sets.Interval(minimum, closed=(True, False)),
+    natural=lambda shape: -shape,
+    statistics=lambda x, minimum: log_ratio(x, minimum),
+    log_base=lambda x: -jnp.log(x),
+    log_partition=lambda eta: -jnp.log(-eta),
+    parameters=lambda eta: {"shape": -eta},
+    inverse=lambda t: {"shape": 1 / t},
+    affine=Affine(
+        log_x=lambda t, minimum: t + jnp.log(minimum),
+        log_base=lambda t, minimum: -t - jnp.log(minimum),
+    ),
+)
+"""P(X > x) = (minimum / x)^shape."""
+
+
+def _weibull_from_plain(t: Array, shape: Array) -> tuple[Array, Pair, Array]:
+    one = jnp.ones_like(t)
+    return t ** (1 / shape), (0 * one, one), 1 + jnp.finfo(t.dtype).tiny ** 0.5 / t
+
+
+weibull = Family(
+    name="weibull",
+    params={"shape": sets.positive, "scale": sets.positive},
+    support=sets.nonnegative,
+    natural=lambda shape, scale: -(scale**-shape),
+    statistics=lambda x, shape: x**shape,
+    log_base=lambda x, shape: jnp.log(shape) + (shape - 1) * jnp.log(x),
+    log_partition=lambda eta: -jnp.log(-eta),
+    parameters=lambda eta, shape: {"scale": (-eta) ** (-1 / shape)},
+    # (x / c)^shape is a gamma with shape 1. Saying so makes log x a statistic.
+    stable=Form(
+        pivot=lambda scale: scale,
+        data_pivot=lambda largest: largest,
+        natural=lambda shape, scale, pivot: (1, -jnp.exp(shape * log_ratio(pivot, scale))),
+        statistics=lambda x, shape, pivot: (log_y := shape * log_ratio(x, pivot), jnp.exp(log_y)),
+        log_base=lambda x, shape: jnp.log(shape) - jnp.log(x),
+        log_partition=lambda eta: log_gamma(eta[0]) - eta[0] * jnp.log(-eta[1]),
+        from_plain=_weibull_from_plain,
+    ),
+    inverse=lambda t, shape, pivot: {"scale": pivot * t[1] ** (1 / shape)},
+    affine=Affine(
+        log_x=lambda t, shape, pivot: t[0] / shape + jnp.log(pivot),
+        log_base=lambda t, shape, pivot: log_ratio(shape, pivot) - t[0] / shape,
+    ),
+)
+"""P(X > x) = exp(−(x / scale)^shape)."""

@@ -1,0 +1,218 @@
+"""The normal and its relatives. Their pivot is a centre and a unit."""
+
+import math
+
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.linalg import cho_solve, solve_triangular
+
+from expfam_jax import sets
+from expfam_jax.core.declaration import Affine, Form
+from expfam_jax.core.family import Family
+from expfam_jax.families.gamma import Pair
+from expfam_jax.special import log_ratio
+from expfam_jax.statistics import Outer, pack, unpack
+from expfam_jax.trees import Params
+
+_LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
+
+
+def _natural(loc: Array, scale: Array, pivot: tuple = (0, 1)) -> Pair:
+    precision = (pivot[1] / scale) ** 2
+    return (loc - pivot[0]) / pivot[1] * precision, -precision / 2
+
+
+def _statistics(x: Array, pivot: tuple = (0, 1)) -> Pair:
+    return (z := (x - pivot[0]) / pivot[1]), z**2
+
+
+def _log_partition(eta: Pair) -> Array:
+    return -(eta[0] ** 2) / (4 * eta[1]) - jnp.log(-2 * eta[1]) / 2
+
+
+def _parameters(eta: Pair) -> Params:
+    return {"loc": -eta[0] / (2 * eta[1]), "scale": (-2 * eta[1]) ** -0.5}
+
+
+def _data_pivot(centre: Array, spread: Array, loc: Array | None = None, scale: float = 0) -> Pair:
+    unit = spread + scale + (0 if loc is None else abs(centre - loc))
+    return centre, jnp.where(unit > 0, unit, 1)
+
+
+def _loss(square: Array, variance: Array) -> Array:
+    """How cancellation, or squares that underflow, magnify rounding in the variance."""
+    return (square + jnp.finfo(square.dtype).tiny ** 0.5) / variance
+
+
+def _from_plain(t: Pair, origin: Array | float = 0) -> tuple[Pair, Pair, Array]:
+    variance = t[1] - t[0] ** 2
+    return (origin + t[0], jnp.sqrt(variance)), (0, 1), _loss(t[1], variance)
+
+
+def _inverse(t: Pair, pivot: Pair) -> Params:
+    return {"loc": pivot[0] + pivot[1] * t[0], "scale": pivot[1] * jnp.sqrt(t[1] - t[0] ** 2)}
+
+
+def _x(t: Pair, pivot: Pair) -> Array:
+    return pivot[0] + pivot[1] * t[0]
+
+
+normal = Family(
+    name="normal",
+    params={"loc": sets.real, "scale": sets.positive},
+    support=sets.real,
+    natural=lambda loc, scale: _natural(loc, scale),
+    statistics=lambda x: (x, x**2),
+    log_base=lambda x: -_LOG_ROOT_2PI,
+    log_partition=_log_partition,
+    parameters=_parameters,
+    stable=Form(
+        pivot=lambda loc, scale: (loc, scale),
+        data_pivot=_data_pivot,
+        natural=_natural,
+        statistics=_statistics,
+        log_base=lambda x, pivot: -_LOG_ROOT_2PI - jnp.log(pivot[1]),
+        from_plain=_from_plain,
+    ),
+    inverse=_inverse,
+    affine=Affine(x=_x),
+)
+"""The normal with mean `loc` and standard deviation `scale`."""
+
+lognormal = Family(
+    name="lognormal",
+    params={"loc": sets.real, "scale": sets.positive},
+    support=sets.positive,
+    natural=lambda loc, scale: _natural(loc, scale),
+    statistics=lambda x: (jnp.log(x), jnp.log(x) ** 2),
+    log_base=lambda x: -_LOG_ROOT_2PI - jnp.log(x),
+    log_partition=_log_partition,
+    parameters=_parameters,
+    stable=Form(
+        pivot=lambda loc, scale: (loc, scale),
+        data_pivot=_data_pivot,
+        coordinates=lambda x: jnp.log(x),
+        natural=_natural,
+        statistics=lambda x, pivot: _statistics(jnp.log(x), pivot),
+        log_base=lambda x, pivot: -_LOG_ROOT_2PI - jnp.log(pivot[1]) - jnp.log(x),
+        from_plain=lambda t: _from_plain(t),
+    ),
+    inverse=_inverse,
+    affine=Affine(
+        log_x=_x, log_base=lambda t, pivot: -_LOG_ROOT_2PI - jnp.log(pivot[1]) - _x(t, pivot)
+    ),
+)
+"""log X is normal with mean `loc` and standard deviation `scale`."""
+
+
+def _vector_natural(loc: Array, covariance: Array, pivot: tuple = (0, 1)) -> Pair:
+    unit, eye = jnp.broadcast_to(pivot[1], loc.shape), jnp.eye(len(loc), dtype=loc.dtype)
+    factor = jnp.linalg.cholesky(covariance / unit / unit[:, None]), True
+    precision = cho_solve(factor, eye)
+    return cho_solve(factor, (loc - pivot[0]) / unit), pack(-precision / (1 + eye))
+
+
+def _precision_factor(eta: Pair) -> Array:
+    return jnp.linalg.cholesky(-unpack(eta[1]) * (1 + jnp.eye(len(eta[0]), dtype=eta[0].dtype)))
+
+
+def _vector_log_partition(eta: Pair) -> Array:
+    factor = _precision_factor(eta)
+    whitened = solve_triangular(factor, eta[0], lower=True)
+    return (whitened**2).sum() / 2 - jnp.log(jnp.diagonal(factor)).sum()
+
+
+def _vector_parameters(eta: Pair) -> Params:
+    factor, eye = (_precision_factor(eta), True), jnp.eye(len(eta[0]), dtype=eta[0].dtype)
+    return {"loc": cho_solve(factor, eta[0]), "covariance": unpack(pack(cho_solve(factor, eye)))}
+
+
+def _vector_from_plain(t: Pair, origin: Array | float = 0) -> tuple[Pair, Pair, Array]:
+    square = jnp.diagonal(unpack(t[1]))
+    one = jnp.ones_like(square)
+    return (origin * one, one), t, _loss(square, jnp.maximum(square - t[0] ** 2, 0)).max()
+
+
+def _vector_inverse(t: Pair, pivot: Pair) -> Params:
+    covariance = unpack(t[1]) - jnp.outer(t[0], t[0])
+    return {"loc": _x(t, pivot), "covariance": covariance * jnp.outer(pivot[1], pivot[1])}
+
+
+multivariate_normal = Family(
+    name="multivariate_normal",
+    params={"loc": sets.real_vector, "covariance": sets.positive_definite},
+    support=sets.real_vector,
+    natural=lambda loc, covariance: _vector_natural(loc, covariance),
+    statistics=lambda x: (x, Outer(x)),
+    log_base=lambda x: -len(x) * _LOG_ROOT_2PI,
+    log_partition=_vector_log_partition,
+    parameters=_vector_parameters,
+    stable=Form(
+        pivot=lambda loc, covariance: (loc, jnp.sqrt(jnp.diagonal(covariance))),
+        data_pivot=_data_pivot,
+        natural=_vector_natural,
+        statistics=lambda x, pivot: (z := (x - pivot[0]) / pivot[1], Outer(z)),
+        log_base=lambda x, pivot: -(_LOG_ROOT_2PI + jnp.log(pivot[1])).sum(),
+        from_plain=_vector_from_plain,
+    ),
+    inverse=_vector_inverse,
+    affine=Affine(x=_x),
+)
+"""The normal in several dimensions, with mean `loc`."""
+
+laplace = Family(
+    name="laplace",
+    params={"loc": sets.real, "scale": sets.positive},
+    support=sets.real,
+    natural=lambda scale: -1 / scale,
+    statistics=lambda x, loc: abs(x - loc),
+    log_partition=lambda eta: log_ratio(2, -eta),
+    parameters=lambda eta: {"scale": -1 / eta},
+    # One statistic for each side makes x affine in T.
+    stable=Form(
+        natural=lambda scale: (-1 / scale, -1 / scale),
+        statistics=lambda x, loc: (jnp.maximum(x - loc, 0), jnp.maximum(loc - x, 0)),
+        log_partition=lambda eta: log_ratio(-eta[0] - eta[1], -eta[0]) - log_ratio(-eta[1], 1),
+        from_plain=lambda t: (None, (t / 2, t / 2), 1),
+    ),
+    inverse=lambda t: {"scale": t[0] + t[1]},
+    affine=Affine(x=lambda t, loc: loc + (t[0] - t[1])),
+)
+"""Density exp(−|x − loc| / scale) / (2 scale)."""
+
+
+def _wald_natural(mean: Array, shape: Array, pivot: Array) -> Pair:
+    half = shape / pivot / 2
+    return -half, half * ((mean - pivot) / mean) * ((mean + pivot) / mean)
+
+
+def _wald_log_partition(eta: Pair) -> Array:
+    q = -eta[1] / eta[0]
+    return -eta[0] * (q / (1 + jnp.sqrt(1 - q))) ** 2 - jnp.log(-2 * eta[0]) / 2
+
+
+inverse_gaussian = Family(
+    name="inverse_gaussian",
+    params={"mean": sets.positive, "shape": sets.positive},
+    support=sets.positive,
+    natural=lambda mean, shape: (-shape / mean / mean / 2, -shape / 2),
+    statistics=lambda x: (x, 1 / x),
+    log_base=lambda x: -_LOG_ROOT_2PI - 1.5 * jnp.log(x),
+    log_partition=lambda eta: -2 * jnp.sqrt(-eta[0]) * jnp.sqrt(-eta[1]) - jnp.log(-2 * eta[1]) / 2,
+    parameters=lambda eta: {"mean": jnp.sqrt(eta[1] / eta[0]), "shape": -2 * eta[1]},
+    stable=Form(
+        pivot=lambda mean: mean,
+        data_pivot=lambda centre, mean=None: centre if mean is None else mean,
+        natural=_wald_natural,
+        statistics=lambda x, pivot: ((d := (x - pivot) / pivot) * ((x - pivot) / x), d),
+        log_base=lambda x, pivot: jnp.log(pivot) / 2 - _LOG_ROOT_2PI - 1.5 * jnp.log(x),
+        log_partition=_wald_log_partition,
+        from_plain=lambda t: (t[0], (gap := t[0] * t[1] - 1, 0), (2 + gap) / gap),
+    ),
+    inverse=lambda t, pivot: {
+        "mean": pivot + pivot * t[1],
+        "shape": pivot / (t[0] - t[1] ** 2 / (1 + t[1])),
+    },
+    affine=Affine(x=lambda t, pivot: pivot + pivot * t[1]),
+)
+"""Density ∝ x^(−3/2) exp(−shape (x − mean)² / (2 mean² x))."""

@@ -1,0 +1,72 @@
+"""Maximum likelihood for very many datasets at once."""
+
+import warnings
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from expfam_jax import trees
+from expfam_jax.arrays import is_traced
+from expfam_jax.core.family import Family
+from expfam_jax.data import dataset
+from expfam_jax.data.dataset import Dataset
+from expfam_jax.inference import likelihood, report
+from expfam_jax.inference.precision import at_full_precision, narrowed
+from expfam_jax.inference.result import Fit, FitWarning, pose
+from expfam_jax.solvers.status import Status
+from expfam_jax.trees import Params
+
+
+def fit(
+    family: Family,
+    x: Any,
+    *,
+    weights: Any = None,
+    by: Any = None,
+    num_groups: int | None = None,
+    axis: int | None = None,
+) -> Fit:
+    """Fit a family to each dataset of a batch by maximum likelihood.
+
+    A dataset that cannot be fitted gets a `Status` that says why, and disturbs no other. The fit
+    works under jit, vmap and grad.
+
+    Args:
+        family: A built-in family or your own, with any known parameters `given`.
+        x: An array of shape `(*batch, n, *event)`, a list, a column or a data frame. NaN, null and
+            masked entries are missing.
+        weights: Frequencies that broadcast against x. A vector lies along the observations.
+        by: A label for each observation, or a data frame of several. Each group is one dataset.
+        num_groups: With it, `by` holds ids from 0 to `num_groups` − 1 and may be traced.
+        axis: The axis of x that holds the observations, if not the last before the event's.
+
+    >>> import expfam_jax as ef
+    >>> result = ef.fit(ef.gamma, [1, 2, None, 4, 8])
+    >>> print(f"{result.params['shape']:.4f} ± {result.stderr()['shape']:.4f}, n = {result.n}")
+    1.9228 ± 1.2595, n = 4
+    """
+    if not isinstance(family, Family):
+        raise TypeError(f"fit needs a family, such as ef.gamma, not {type(family).__name__}")
+    data, labels = dataset.read(family, x, weights, by, num_groups, axis)
+    if family.declaration.needs_dim:
+        family = dataset.with_size(family, data)
+    params, n, status, estimate = at_full_precision(_fit, data.x, family, data)
+    if not is_traced(status) and np.asarray(status).any():
+        warnings.warn(report.failures(status), FitWarning, stacklevel=2)
+    return Fit(family, params, status, n, estimate, data, labels, status.ndim)
+
+
+@partial(jax.jit, static_argnames="narrow")
+def _fit(family: Family, data: Dataset, narrow: bool) -> tuple[Params, Array, Array, Params | None]:
+    """The reported parameters, n and status, and the estimate if it is more exact than they are."""
+    posed, batch = pose(family, data)
+    estimate, n, status = likelihood.maximize(posed)
+    fitted = trees.guard(status == Status.OK, (posed.given, estimate))
+    params = jax.vmap(posed.problem.first_spelling)(*fitted)
+    spare = estimate if narrow or estimate.keys() != params.keys() else None
+    results = *narrowed((params, n), narrow), status, spare
+    return jax.tree.map(lambda a: jnp.reshape(a, batch + a.shape[1:]), results)

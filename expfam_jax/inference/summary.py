@@ -1,0 +1,172 @@
+"""From rows to each dataset's mean statistics.
+
+One plain pass serves nearly all datasets. Those with a missing or doubtful value, or whose plain
+sums cancel, are read again with masks and a pivot.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from expfam_jax import statistics, trees
+from expfam_jax.core.declaration import arguments
+from expfam_jax.core.maximum import Problem, Summary
+from expfam_jax.core.member import Member
+from expfam_jax.data.rows import Row, Rows
+from expfam_jax.trees import Params, Tree
+
+
+class Reading(NamedTuple):
+    """A dataset's summary, its count or total weight, and whether all its values are possible."""
+
+    summary: Summary
+    n: Array
+    possible: Array
+
+
+class Screened(NamedTuple):
+    """A row, made safe: its weight is 0 unless it is `used`, and it is `bad` if it cannot be."""
+
+    member: Member
+    x: Array
+    weight: Array
+    used: Array
+    bad: Array
+
+    def terms(self, values: Tree) -> Tree:
+        return statistics.weighted(self.weight, trees.where(self.used, values, 0))
+
+
+def screen(member: Member, row: Row) -> Screened:
+    """Set aside a row with anything missing, and flag one that is impossible but has weight."""
+    present = trees.every(~jnp.isnan(leaf).any() for leaf in jax.tree.leaves(row))
+    weight = jnp.ones((), row.x.dtype) if row.weight is None else row.weight
+    bound = member.at(row.given)
+    support, sets = bound.support(), member.declaration.sets
+    possible = trees.every(sets[name].contains(value) for name, value in row.given.items())
+    possible &= support.contains(row.x) & (weight >= 0)
+    used = present & possible & ((weight > 0) | support.interior(row.x))
+    # What is set aside must not reach the derivatives of anything that the rest share.
+    values, x = trees.guard(used, (bound.values, row.x))
+    return Screened(
+        member.at(values), x, jnp.where(used, weight, 0), used, present & ~possible & (weight != 0)
+    )
+
+
+def average(rows: Rows, member: Callable[[Tree], Member], function: Callable, each: Tree) -> tuple:
+    """Each dataset's weighted mean of `function(screened row, each)`, its n, and whether it is sound."""
+
+    def terms(row: Row, each: Tree) -> tuple[Tree, Array]:
+        safe = screen(member(each), row)
+        count = safe.used.astype(jnp.int32) if row.weight is None else safe.weight
+        return (safe.terms(function(safe, each)), count), safe.bad
+
+    (sums, n), sound = rows.total(terms, each)
+    return _divide(sums, n), n, sound
+
+
+def _divide(sums: Tree, n: Array) -> Tree:
+    return jax.tree.map(lambda a: a / trees.leading(n.astype(a.dtype), a), sums)
+
+
+def _data_pivot(blank: Member, rows: Rows, given: Params, typical: Params) -> Tree:
+    form = blank.form
+    if form.data_pivot is None:
+        return None
+
+    def coordinates(safe: Screened) -> Tree:
+        return safe.member.call(form.coordinates, safe.x) if form.coordinates else safe.x
+
+    def mean(function: Callable[[Tree], Tree], centre: Tree) -> Tree:
+        def deviation(safe: Screened, each: Tree) -> Tree:
+            return jax.tree.map(function, trees.subtract(coordinates(safe), each[1]))
+
+        return average(rows, lambda each: blank.at(each[0]), deviation, (given, centre))[0]
+
+    asked, found = arguments(form.data_pivot, 0), {}
+    if "centre" in asked or "spread" in asked:
+        rough = average(rows, blank.at, lambda safe, _: coordinates(safe), given)[0]
+        # The correction makes the centre of constant data exactly that constant.
+        found["centre"] = trees.add(rough, mean(lambda d: d, rough))
+    if "spread" in asked:
+        found["spread"] = mean(abs, found["centre"])
+    if "largest" in asked:
+        found["largest"] = extreme(blank, rows, given, coordinates)
+    return jax.vmap(lambda values: blank.at(values).call(form.data_pivot))(typical | found)
+
+
+def extreme(blank: Member, rows: Rows, given: Params, function: Callable) -> Tree:
+    """Each dataset's maximum of `function(screened row)`, over the rows that have weight."""
+
+    def terms(row: Row, given: Params) -> Tree:
+        safe = screen(blank.at(given), row)
+        return trees.where(safe.weight > 0, function(safe), -jnp.inf)
+
+    return rows.largest(terms, given)
+
+
+def careful(problem: Problem, rows: Rows, given: Params) -> Reading:
+    """Read with masks, about a pivot. Given values that differ by row are averaged."""
+    blank, typical = problem.blank, given
+    if rows.row.given:
+        own = average(
+            rows, blank.at, lambda safe, _: {k: safe.member[k] for k in rows.row.given}, given
+        )
+        typical = given | own[0]
+    pivot = _data_pivot(blank, *lax.stop_gradient((rows, given, typical)))
+    t, n, possible = average(
+        rows,
+        lambda each: blank.at(each[0] | {"pivot": each[1]}),
+        lambda safe, _: safe.member.statistics(safe.x),
+        (given, pivot),
+    )
+    return Reading(Summary(t, pivot, typical), n, possible)
+
+
+def _quick(problem: Problem, rows: Rows, given: Params) -> Reading | None:
+    """Read with plain sums, if the family allows. `possible` says where that was enough."""
+    blank, form = problem.blank, problem.blank.form
+    plain = form.data_pivot is not None
+    if rows.row.given or (plain and not (form.from_plain and problem.whole)):
+        return None
+
+    def mean(
+        function: Callable[[Member, Array], Tree], values: Params
+    ) -> tuple[Tree, Array, Array]:
+        def terms(row: Row, values: Params) -> tuple[Tree, Array]:
+            member, weight = (blank.plain() if plain else blank).at(values), row.weight
+            clear = member.support().interior(row.x) & (weight is None or weight >= 0)
+            one = jnp.ones((), blank.dtype)
+            return (
+                statistics.weighted(one if weight is None else weight, function(member, row.x)),
+                weight,
+            ), ~clear
+
+        (sums, weight), sound = rows.total(terms, values)
+        n = rows.counts() if weight is None else weight
+        return _divide(sums, n), n, sound
+
+    values = given
+    if plain and "origin" in arguments(form.from_plain, 1):
+        values = given | {"origin": mean(lambda _, x: x, given)[0]}
+    t, n, sound = mean(
+        lambda m, x: m.statistics(x - m["origin"] if m.knows("origin") else x), values
+    )
+    if not plain:
+        return Reading(Summary(t, None, given), n, sound)
+    summary, loss = jax.vmap(problem.convert)(t, values)
+    allowed = 3e-5 if blank.dtype == jnp.float32 else 1e-11
+    return Reading(summary, n, sound & (loss > 0) & (loss < allowed / jnp.finfo(blank.dtype).eps))
+
+
+def read(problem: Problem, rows: Rows, given: Params) -> Reading:
+    """Each dataset's reading, at the least cost that keeps it accurate. Not differentiable."""
+    again = functools.partial(careful, problem)
+    reading = _quick(problem, rows, given)
+    if reading is None:
+        reading = trees.zeros_like(jax.eval_shape(again, rows, given))
+    return rows.redo(~reading.possible, again, given, reading)

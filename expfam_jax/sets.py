@@ -1,0 +1,409 @@
+"""Supports and parameter sets. Every method is written for one value.
+
+>>> import expfam_jax as ef
+>>> print(ef.sets.positive.contains(-1.0), ef.sets.positive.from_unconstrained(0.0))
+False 1.0
+"""
+
+import abc
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from expfam_jax import special
+from expfam_jax.trees import Shape
+
+# How far a sum or a norm may be from 1, or a matrix from symmetry. It admits float32 rounding.
+_SLACK = 1e-5
+
+
+class Set(abc.ABC):
+    """A set of values, with a map onto its interior from unconstrained reals."""
+
+    ndim: ClassVar[int] = 0
+    discrete: ClassVar[bool] = False
+
+    @property
+    def has_edge(self) -> bool:
+        """Whether the set contains a limit of its interior, as the non-negative numbers do 0."""
+        return False
+
+    @abc.abstractmethod
+    def contains(self, x: Any) -> Array:
+        """Whether x is in the set."""
+
+    def interior(self, x: Any) -> Array:
+        """Whether x is in the set and not on its edge."""
+        return self.contains(x)
+
+    @abc.abstractmethod
+    def from_unconstrained(self, u: Any) -> Array:
+        """The value with unconstrained coordinates u."""
+
+    @abc.abstractmethod
+    def to_unconstrained(self, x: Any) -> Array:
+        """The inverse of `from_unconstrained`."""
+
+    def shape(self, dim: int) -> Shape:
+        """The shape of a value, where each of its axes has length `dim`."""
+        return (dim,) * self.ndim
+
+    def step_shape(self, shape: Shape) -> Shape:
+        """The shape of a step: one entry for each degree of freedom of a value of this shape."""
+        return shape
+
+    def move(self, x: Array, step: Array) -> Array:
+        """The value at `step` in unconstrained coordinates centred on x."""
+        return self.from_unconstrained(self.to_unconstrained(x) + step)
+
+    def origin(self, dim: int, dtype: Any) -> Array:
+        """An ordinary value in the interior."""
+        return self.from_unconstrained(jnp.zeros(self.step_shape(self.shape(dim)), dtype))
+
+    def resolution(self, x: Array, spread: Array) -> Array | float:
+        """The size of step that counts as changing x wholly, given each coordinate's spread."""
+        return 1.0
+
+    def widen(self, x: Array, error: Array) -> Array:
+        """x + error to first order, entry by entry, bent to stay within each entry's range."""
+        return x + error
+
+    def snap(self, x: Array) -> Array:
+        """x, with any entry that has all but reached an edge of the set put on that edge."""
+        return x
+
+
+def _is_infinite(bound: Any) -> bool:
+    return isinstance(bound, float) and math.isinf(bound)
+
+
+@dataclass(frozen=True)
+class Interval(Set):
+    """The reals between two bounds, each of which is included if `closed` says so."""
+
+    low: Any = -math.inf
+    high: Any = math.inf
+    closed: tuple[bool, bool] = (False, False)
+
+    @property
+    def has_edge(self) -> bool:
+        return any(self.closed)
+
+    def contains(self, x: Any) -> Array:
+        x = jnp.asarray(x)
+        above = x >= self.low if self.closed[0] else x > self.low
+        return above & (x <= self.high if self.closed[1] else x < self.high)
+
+    def interior(self, x: Any) -> Array:
+        return Interval(self.low, self.high).contains(x)
+
+    def from_unconstrained(self, u: Any) -> Array:
+        if _is_infinite(self.low):
+            return jnp.asarray(u) if _is_infinite(self.high) else self.high - jnp.exp(-u)
+        if _is_infinite(self.high):
+            return self.low + jnp.exp(u)
+        return self.low + (self.high - self.low) * special.sigmoid(u)
+
+    def to_unconstrained(self, x: Any) -> Array:
+        if _is_infinite(self.low):
+            return jnp.asarray(x) if _is_infinite(self.high) else -jnp.log(self.high - x)
+        if _is_infinite(self.high):
+            return jnp.log(x - self.low)
+        return special.log_ratio(x - self.low, self.high - x)
+
+    def move(self, x: Array, step: Array) -> Array:
+        if _is_infinite(self.high) and not _is_infinite(self.low):
+            # A logarithm would keep fewer of x's digits than a product does.
+            return self.low + (x - self.low) * jnp.exp(step)
+        return super().move(x, step)
+
+    def resolution(self, x: Array, spread: Array) -> Array | float:
+        unbounded = _is_infinite(self.low) and _is_infinite(self.high)
+        return abs(x) + jnp.minimum(spread, 1) if unbounded else 1.0
+
+    def widen(self, x: Array, error: Array) -> Array:
+        return self.move(x, jax.jvp(self.to_unconstrained, (x,), (error,))[1])
+
+    def snap(self, x: Array) -> Array:
+        for bound in (self.low, self.high):
+            x = jnp.where(abs(x - bound) < _SLACK, bound, x)
+        return x
+
+    def __str__(self) -> str:
+        return f"{'(['[self.closed[0]]}{self.low}, {self.high}{')]'[self.closed[1]]}"
+
+
+@dataclass(frozen=True)
+class Circle(Set):
+    """Angles in radians. Any finite number is one."""
+
+    def contains(self, x: Any) -> Array:
+        return jnp.isfinite(x)
+
+    def from_unconstrained(self, u: Any) -> Array:
+        return u - 2 * math.pi * jnp.round(u / (2 * math.pi))
+
+    def to_unconstrained(self, x: Any) -> Array:
+        return jnp.asarray(x)
+
+    def __str__(self) -> str:
+        return "the finite angles"
+
+
+@dataclass(frozen=True)
+class Integers(Set):
+    """The integers from `low` to `high`, both included. Unconstrained reals map by rounding."""
+
+    low: Any = -math.inf
+    high: Any = math.inf
+    discrete: ClassVar[bool] = True
+
+    def contains(self, x: Any) -> Array:
+        closed = (not _is_infinite(self.low), not _is_infinite(self.high))
+        return Interval(self.low, self.high, closed).contains(x) & (x == jnp.floor(x))
+
+    def from_unconstrained(self, u: Any) -> Array:
+        return jnp.floor(Interval(self.low, self.high + 1).from_unconstrained(u))
+
+    def to_unconstrained(self, x: Any) -> Array:
+        return Interval(self.low, self.high + 1).to_unconstrained(x + 0.5)
+
+    def __str__(self) -> str:
+        return f"the integers from {self.low} to {self.high}"
+
+
+@dataclass(frozen=True)
+class Vector(Set):
+    """Vectors with every entry in an interval, and `size` entries if that is stated."""
+
+    entries: Interval
+    size: int | None = None
+    ndim: ClassVar[int] = 1
+
+    @property
+    def has_edge(self) -> bool:
+        return self.entries.has_edge
+
+    def contains(self, x: Any) -> Array:
+        return self.entries.contains(x).all(-1)
+
+    def interior(self, x: Any) -> Array:
+        return self.entries.interior(x).all(-1)
+
+    def from_unconstrained(self, u: Any) -> Array:
+        return self.entries.from_unconstrained(u)
+
+    def to_unconstrained(self, x: Any) -> Array:
+        return self.entries.to_unconstrained(x)
+
+    def shape(self, dim: int) -> Shape:
+        return (self.size or dim,)
+
+    def move(self, x: Array, step: Array) -> Array:
+        return self.entries.move(x, step)
+
+    def resolution(self, x: Array, spread: Array) -> Array | float:
+        return self.entries.resolution(x, spread)
+
+    def widen(self, x: Array, error: Array) -> Array:
+        return self.entries.widen(x, error)
+
+    def snap(self, x: Array) -> Array:
+        return self.entries.snap(x)
+
+    def __str__(self) -> str:
+        return f"the vectors with entries in {self.entries}"
+
+
+@dataclass(frozen=True)
+class Logits(Set):
+    """Unnormalised log-probabilities. The last is the reference for unconstrained coordinates."""
+
+    ndim: ClassVar[int] = 1
+    has_edge: ClassVar[bool] = True
+
+    def contains(self, x: Any) -> Array:
+        return (x < jnp.inf).all(-1) & (x > -jnp.inf).any(-1)
+
+    def interior(self, x: Any) -> Array:
+        return jnp.isfinite(x).all(-1)
+
+    def from_unconstrained(self, u: Any) -> Array:
+        return jnp.append(u, jnp.zeros(1, u.dtype))
+
+    def to_unconstrained(self, x: Any) -> Array:
+        return x[:-1] - x[-1]
+
+    def step_shape(self, shape: Shape) -> Shape:
+        return (shape[0] - 1,)
+
+    def move(self, x: Array, step: Array) -> Array:
+        return x + self.from_unconstrained(step)
+
+    def __str__(self) -> str:
+        return "the vectors below +inf with a finite entry"
+
+
+@dataclass(frozen=True)
+class Simplex(Set):
+    """Non-negative vectors that sum to 1."""
+
+    ndim: ClassVar[int] = 1
+    has_edge: ClassVar[bool] = True
+
+    def contains(self, x: Any) -> Array:
+        return (x >= 0).all(-1) & (abs(x.sum(-1) - 1) <= _SLACK)
+
+    def interior(self, x: Any) -> Array:
+        return self.contains(x) & (x > 0).all(-1)
+
+    def from_unconstrained(self, u: Any) -> Array:
+        return jax.grad(special.logsumexp)(logits.from_unconstrained(u))
+
+    def to_unconstrained(self, x: Any) -> Array:
+        return special.log_ratio(x[:-1], x[-1])
+
+    def step_shape(self, shape: Shape) -> Shape:
+        return logits.step_shape(shape)
+
+    def widen(self, x: Array, error: Array) -> Array:
+        return unit_interval.widen(x, error)
+
+    def snap(self, x: Array) -> Array:
+        return (kept := nonnegative.snap(x)) / kept.sum()
+
+    def __str__(self) -> str:
+        return "the simplex (no negative entry, sum 1)"
+
+
+@dataclass(frozen=True)
+class Compositions(Set):
+    """Vectors of counts that sum to `total`. Unconstrained reals map by rounding."""
+
+    total: Any
+    ndim: ClassVar[int] = 1
+    discrete: ClassVar[bool] = True
+
+    def contains(self, x: Any) -> Array:
+        # A total too large for the type to count by ones is matched to its rounding.
+        slack = jnp.finfo(jnp.result_type(x, float)).eps * self.total
+        return counts.contains(x).all(-1) & (
+            abs(x.sum(-1) - self.total) <= jnp.floor(slack / 2) * 4
+        )
+
+    def from_unconstrained(self, u: Any) -> Array:
+        running = jnp.round(self.total * jnp.cumsum(simplex.from_unconstrained(u)))
+        return jnp.diff(running, prepend=0)
+
+    def to_unconstrained(self, x: Any) -> Array:
+        return simplex.to_unconstrained(x)
+
+    def step_shape(self, shape: Shape) -> Shape:
+        return logits.step_shape(shape)
+
+    def __str__(self) -> str:
+        return f"the vectors of counts that sum to {self.total}"
+
+
+@dataclass(frozen=True)
+class Sphere(Set):
+    """Unit vectors. Any non-zero vector of the same length serves as unconstrained coordinates."""
+
+    ndim: ClassVar[int] = 1
+
+    def contains(self, x: Any) -> Array:
+        return abs(jnp.linalg.norm(x, axis=-1) - 1) <= _SLACK
+
+    def from_unconstrained(self, u: Any) -> Array:
+        return u / jnp.linalg.norm(u)
+
+    def to_unconstrained(self, x: Any) -> Array:
+        return jnp.asarray(x)
+
+    def step_shape(self, shape: Shape) -> Shape:
+        return (shape[0] - 1,)
+
+    def move(self, x: Array, step: Array) -> Array:
+        # The reflection that takes the last axis to ±x takes the others to x's tangent plane.
+        mirror = x.at[-1].add(jnp.where(x[-1] < 0, -1, 1))
+        flat = logits.from_unconstrained(step)
+        return self.from_unconstrained(x + flat - mirror * jnp.sum(mirror * flat) / abs(mirror[-1]))
+
+    def origin(self, dim: int, dtype: Any) -> Array:
+        return self.from_unconstrained(jnp.ones(dim, dtype))
+
+    def widen(self, x: Array, error: Array) -> Array:
+        return jnp.clip(x + error, -1, 1)
+
+    def __str__(self) -> str:
+        return "the sphere (norm 1)"
+
+
+@dataclass(frozen=True)
+class PositiveDefinite(Set):
+    """Symmetric positive definite matrices. Coordinates are a Cholesky factor's, log on its diagonal.
+
+    A matrix that is within rounding of a singular one lies on the edge.
+    """
+
+    ndim: ClassVar[int] = 2
+
+    def contains(self, x: Any) -> Array:
+        spread = jnp.sqrt(jnp.diagonal(x))
+        symmetric = (abs(x - x.T) <= _SLACK * jnp.outer(spread, spread)).all()
+        return symmetric & jnp.isfinite(jnp.linalg.cholesky(x)).all()
+
+    def interior(self, x: Any) -> Array:
+        margin = 8 * math.sqrt(len(x)) * float(jnp.finfo(x.dtype).eps)
+        shrunk = x * (1 - margin * jnp.eye(len(x), dtype=x.dtype))
+        return jnp.isfinite(jnp.linalg.cholesky(shrunk, symmetrize_input=False)[-1, -1])
+
+    def _factor(self, u: Array) -> Array:
+        dim = math.isqrt(2 * len(u))
+        lower = jnp.zeros((dim, dim), u.dtype).at[np.tril_indices(dim)].set(u)
+        return jnp.tril(lower, -1) + jnp.diag(jnp.exp(jnp.diagonal(lower)))
+
+    def from_unconstrained(self, u: Any) -> Array:
+        factor = self._factor(u)
+        return jnp.matmul(factor, factor.T, precision="highest")
+
+    def to_unconstrained(self, x: Any) -> Array:
+        factor = jnp.linalg.cholesky(x)
+        lower = jnp.tril(factor, -1) + jnp.diag(jnp.log(jnp.diagonal(factor)))
+        return lower[np.tril_indices(len(x))]
+
+    def step_shape(self, shape: Shape) -> Shape:
+        return (shape[0] * (shape[0] + 1) // 2,)
+
+    def move(self, x: Array, step: Array) -> Array:
+        factor = jnp.matmul(jnp.linalg.cholesky(x), self._factor(step), precision="highest")
+        return jnp.matmul(factor, factor.T, precision="highest")
+
+    def widen(self, x: Array, error: Array) -> Array:
+        return jnp.where(jnp.eye(len(x), dtype=bool), positive.widen(x, error), x + error)
+
+    def __str__(self) -> str:
+        return "the symmetric positive definite matrices"
+
+
+real = Interval()
+extended_real = Interval(closed=(True, True))
+positive = Interval(0)
+nonnegative = Interval(0, closed=(True, False))
+negative = Interval(high=0)
+unit_interval = Interval(0, 1, closed=(True, True))
+circle = Circle()
+integers = Integers()
+counts = Integers(0)
+binary = Integers(0, 1)
+real_vector = Vector(real)
+positive_vector = Vector(positive)
+logits = Logits()
+simplex = Simplex()
+sphere = Sphere()
+positive_definite = PositiveDefinite()

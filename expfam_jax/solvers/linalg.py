@@ -1,0 +1,101 @@
+"""Inverting an information matrix JᵀHJ without forming it.
+
+Forming it squares the condition number of J: a gamma with shape 1e6 then has no correct digit in
+float32. Instead the steps are made orthonormal under it, so that its inverse is Σ step stepᵀ.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from expfam_jax import trees
+from expfam_jax.trees import Tree
+
+Linear = Callable[[Tree], Tree]
+
+# Up to this many unknowns the algebra is unrolled, so that under vmap it runs across the batch.
+_UNROLLED = 6
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Orthonormal steps, each with its image under J.
+
+    `independence` is the least share of any coordinate's information that is its own.
+    """
+
+    pairs: list[tuple[Tree, Tree]] | tuple[Tree, Tree]
+    independence: Array
+
+    def stack(self, function: Callable[[Tree, Tree], Tree]) -> Tree:
+        """`function(step, image)` for every step, along a new first axis."""
+        if isinstance(self.pairs, list):
+            return jax.tree.map(lambda *a: jnp.stack(a), *(function(*p) for p in self.pairs))
+        return jax.vmap(function)(*self.pairs)
+
+    def sum(self, function: Callable[[Tree, Tree], Tree]) -> Tree:
+        """The sum of `function(step, image)` over the steps."""
+        if isinstance(self.pairs, list):
+            return trees.add(*(function(*pair) for pair in self.pairs))
+        return jax.tree.map(lambda a: a.sum(0), self.stack(function))
+
+    def solve(self, residual: Tree) -> Tree:
+        """(JᵀHJ)⁻¹ Jᵀ residual."""
+        return self.sum(lambda step, image: trees.scale(trees.dot(image, residual), step))
+
+
+def orthonormalize(jacobian: Linear, hessian: Linear, like: Tree) -> Basis:
+    """The basis for J and H, given as linear functions. `like` is a step of the right shape."""
+    method = _gram_schmidt if trees.size(like) <= _UNROLLED else _cholesky_twice
+    return method(jacobian, hessian, like)
+
+
+def _axes(like: Tree) -> list[Tree]:
+    leaves, structure = jax.tree.flatten(like)
+    ends = np.cumsum([leaf.size for leaf in leaves])
+    return [
+        structure.unflatten(
+            part.reshape(leaf.shape)
+            for part, leaf in zip(np.split(row, ends[:-1]), leaves, strict=True)
+        )
+        for row in np.eye(ends[-1], dtype=leaves[0].dtype)
+    ]
+
+
+def _gram_schmidt(jacobian: Linear, hessian: Linear, like: Tree) -> Basis:
+    pairs: list[tuple[Tree, Tree]] = []
+    duals, shares = [], []
+    for axis in _axes(like):
+        pair, shared = (axis, jacobian(axis)), 0
+        for earlier, dual in zip(pairs, duals, strict=True):
+            overlap = trees.dot(pair[1], dual)
+            pair, shared = trees.subtract(pair, trees.scale(overlap, earlier)), shared + overlap**2
+        # H is applied after the projection, so that no large terms are left to cancel.
+        dual = hessian(pair[1])
+        own = trees.dot(pair[1], dual)
+        pairs.append(trees.scale(jax.lax.rsqrt(own), pair))
+        duals.append(trees.scale(jax.lax.rsqrt(own), dual))
+        shares.append(own / (own + shared))
+    return Basis(pairs, jnp.min(jnp.stack(shares)))
+
+
+def _cholesky_twice(jacobian: Linear, hessian: Linear, like: Tree) -> Basis:
+    """A damped Cholesky factor makes the problem well conditioned, and a second one solves it."""
+    flat, unravel = ravel_pytree(like)
+    eye = jnp.eye(flat.size, dtype=flat.dtype)
+    steps, diagonals = eye, []
+    for damping in (4 * flat.size * float(jnp.finfo(flat.dtype).eps), 0):
+        images = jax.vmap(lambda step: jacobian(unravel(step)))(steps)
+        duals = jax.vmap(lambda image: trees.flatten(hessian(image)))(images)
+        gram = jnp.matmul(jax.vmap(trees.flatten)(images), duals.T, precision="highest")
+        diagonals.append(jnp.diagonal(gram))
+        factor = jnp.linalg.cholesky(gram * (1 + damping * eye))
+        steps = jax.scipy.linalg.solve_triangular(factor, steps, lower=True)
+    independence = jnp.min(1 / (jnp.diagonal(steps) ** 2 * diagonals[0]))
+    steps = jax.vmap(unravel)(steps)
+    return Basis((steps, jax.vmap(jacobian)(steps)), independence)

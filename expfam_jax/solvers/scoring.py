@@ -1,0 +1,157 @@
+"""Fisher scoring with a capped step, for a whole batch of problems in one loop.
+
+It never evaluates the objective, whose rounding error near the maximum exceeds its change.
+A step is judged by the slope along it instead.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from expfam_jax import trees
+from expfam_jax.sets import Set
+from expfam_jax.solvers.linalg import Basis, Linear, orthonormalize
+from expfam_jax.solvers.status import Status
+from expfam_jax.trees import Params, Tree
+
+_MAX_STEPS = 300
+_FIRST_RADIUS = 2.0
+_RUNNING = -1
+
+
+class Local(NamedTuple):
+    """An objective near a point: its gradient is Jᵀ residual and its information is JᵀHJ.
+
+    `magnitude` is the size of the terms whose difference is the residual.
+    """
+
+    jacobian: Linear
+    hessian: Linear
+    residual: Tree
+    magnitude: Tree
+
+
+class Chart(dict[str, Set]):
+    """The sets of the unknown parameters, by name. Methods are written for one problem."""
+
+    def zero(self, params: Params) -> Params:
+        return {
+            name: jnp.zeros(set_.step_shape(params[name].shape), params[name].dtype)
+            for name, set_ in self.items()
+        }
+
+    def move(self, params: Params, step: Params) -> Params:
+        return {name: set_.move(params[name], step[name]) for name, set_ in self.items()}
+
+    def snap(self, params: Params) -> Params:
+        return {name: set_.snap(params[name]) for name, set_ in self.items()}
+
+    def basis(self, local: Local, params: Params) -> Basis:
+        return orthonormalize(local.jacobian, local.hessian, self.zero(params))
+
+
+class Proposal(NamedTuple):
+    """The scoring step from a point. `size` and `noise` are relative to the parameters."""
+
+    step: Params
+    gain: Array  # the slope along the step
+    size: Array
+    noise: Array  # how far rounding the statistics would move the maximum
+    slope: Array  # the slope along the step that led here
+    independence: Array
+
+
+def propose(local: Local, chart: Chart, params: Params, arrived_by: Params) -> Proposal:
+    """The next step for one problem."""
+    basis = chart.basis(local, params)
+
+    def terms(step: Params, image: Tree) -> Tree:
+        slope = trees.dot(image, local.residual)
+        wobble = trees.dot(*jax.tree.map(abs, (image, local.magnitude)))
+        extent = jax.tree.map(abs, step)
+        return trees.scale(slope, step), slope**2, trees.scale(wobble, extent), extent
+
+    step, gain, wobble, spread = basis.sum(terms)
+
+    def relative(change: Params) -> Array:
+        return trees.largest(
+            [change[name] / s.resolution(params[name], spread[name]) for name, s in chart.items()]
+        )
+
+    noise = jnp.finfo(gain.dtype).eps * relative(wobble)
+    slope = trees.dot(local.jacobian(arrived_by), local.residual)
+    return Proposal(step, gain, relative(step), noise, slope, basis.independence)
+
+
+class _State(NamedTuple):
+    params: Params
+    step: Params
+    gain: Array
+    size: Array
+    noise: Array
+    radius: Array
+    status: Array
+
+
+def maximize(
+    evaluate: Callable[[Params, Params], Proposal],
+    sets: Mapping[str, Set],
+    start: Params,
+    wanted: Array,
+    singular: float = 0.0,
+) -> tuple[Params, Array, Array]:
+    """Maximise each `wanted` problem of a batch. Returns parameters, `Status` and noise.
+
+    `evaluate(params, arrived_by)` is `propose` over the batch. A problem whose independence at
+    the start is not above `singular` is not identified. A finished problem stays as it is, so no
+    answer depends on its neighbours.
+    """
+    chart = Chart(sets)
+    move = jax.vmap(chart.move)
+    zero = jax.vmap(chart.zero)(start)
+    blank = jnp.zeros_like(wanted, jax.tree.leaves(zero)[0].dtype)
+    eps = float(jnp.finfo(blank.dtype).eps)
+    tolerance, small = eps**0.72, 3 * eps**0.5
+
+    def iterate(carry: tuple[Array, _State]) -> tuple[Array, _State]:
+        count, old = carry
+        length = jax.vmap(trees.largest)(old.step)
+        capped = length > old.radius
+        share = jnp.where(capped, old.radius / length, 1)
+        taken = jax.vmap(trees.scale)(share, old.step)
+        params = move(old.params, taken)
+        new = evaluate(params, taken)
+        overshot = (new.slope < -0.5 * share * old.gain) & (old.size > small)
+        accepted = jnp.isfinite(new.gain + new.size) & ~overshot
+
+        # The last step will be taken too, and leaves about this share of itself as error.
+        rate = jnp.where(capped | (count == 0), 1, new.size / jnp.minimum(old.size, 1))
+        stalled = (new.size < small) & (new.size >= old.size) & (count > 0)
+        settled = new.size * jnp.minimum(rate, 1) <= tolerance
+        converged = settled | stalled | (new.size < 4 * new.noise)
+        flat = (new.gain < eps**2 * jax.vmap(trees.largest)(new.step)) & (new.size > 1e-3)
+        radius = jnp.where(accepted, jnp.where(capped, 2, 1) * old.radius, share * length / 4)
+        status = jnp.where(radius > eps, _RUNNING, Status.NOT_CONVERGED)
+        status = jnp.where(accepted & converged, Status.OK, status)
+        status = jnp.where(accepted & flat, Status.BOUNDARY, status)
+        status = jnp.where((count == 0) & ~(new.independence > singular), Status.SINGULAR, status)
+
+        running = old.status == _RUNNING
+        kept = (params, new.step, new.gain, new.size, new.noise)
+        return count + 1, _State(
+            *trees.where(running & accepted, kept, tuple(old[:5])),
+            radius=radius,
+            status=jnp.where(running, status.astype(old.status.dtype), old.status),
+        )
+
+    def unfinished(carry: tuple[Array, _State]) -> Array:
+        return (carry[0] < _MAX_STEPS) & (carry[1].status == _RUNNING).any()
+
+    status = jnp.where(wanted, _RUNNING, Status.NOT_CONVERGED).astype(jnp.int32)
+    first = _State(start, zero, blank, blank, blank, blank + _FIRST_RADIUS, status)
+    _, end = lax.while_loop(unfinished, iterate, (jnp.int32(0), first))
+    params = trees.where(end.status == Status.OK, move(end.params, end.step), end.params)
+    return params, jnp.where(end.status == _RUNNING, Status.NOT_CONVERGED, end.status), end.noise
