@@ -19,3 +19,4 @@ from expfam_jax.families.proportions import beta, dirichlet
 from expfam_jax.solvers.status import Status
 from expfam_jax.inference.fit import fit
 from expfam_jax.inference.result import Fit, FitError, FitWarning
+from expfam_jax.core.check import DeclarationError, check

@@ -33,8 +33,9 @@ class Spelling:
 class Form:
     """The same density written so that rounding hurts it less. What is left out stays plain.
 
-    Its η and T need not be minimal. All four functions may read a `pivot`: any pytree that leaves
-    the density unchanged and keeps the terms small near it.
+    All four functions may read a `pivot`: any pytree that leaves the density unchanged and keeps
+    the terms small near it. η and T need not be minimal. In particular, what A needs and cannot
+    recover accurately from η far from the pivot can ride along in η, against a statistic of 0.
 
     Attributes:
         pivot: The pivot for a member, from its parameters.

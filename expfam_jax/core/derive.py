@@ -30,7 +30,7 @@ def log_prob(member: Member, x: Array, known: tuple[Tree, Tree, Array] | None = 
     support = member.support()
     inside = support.contains(x)
     at_x = member.at(trees.guard(inside, member.params()))
-    x = trees.guard(inside, x)
+    x, eta = trees.guard(inside, (x, eta))
     t, log_base = at_x.statistics(x), at_x.log_base(x)
     if not support.discrete and (read := reader(member, "log_base")):
         # On an edge T and log h are both infinite, and only their joint coefficient has a limit.
@@ -166,33 +166,14 @@ def entropy(member: Member) -> Array:
     return log_partition - statistics.inner(eta, mean_t) - log_base
 
 
-def _bregman(p: Member, q: Member) -> tuple[Array, Array]:
-    """A(η_q) − A(η_p) − ∇A(η_p)·(η_q − η_p), and the size of the terms that were rounded."""
-    eta_p, eta_q = p.natural(), q.natural()
-    (a_p, mean_p), (a_q, mean_q) = map(jax.value_and_grad(p.log_partition), (eta_p, eta_q))
-    value = a_q - a_p - statistics.inner(trees.subtract(eta_q, eta_p), mean_p)
-    sizes = jax.tree.map(abs, (eta_p, eta_q, mean_p, mean_q))
-    terms = statistics.inner(trees.add(*sizes[:2]), trees.add(*sizes[2:])) + abs(a_p) + abs(a_q)
-    return value, jnp.where(jnp.isnan(value + terms), jnp.inf, terms)
-
-
 def kl(p: Member, q: Member) -> Array:
-    """KL(p ‖ q), for members that differ only in η."""
-
-    def stable(p: Member, q: Member) -> tuple[Array, Array]:
-        p = p.stable()
-        return _bregman(p, q.stable(p["pivot"]))
-
-    if p.declaration.stable.pivot:
-        # A pivot is local. Far from it the plain form may round less.
-        def passing(flag: Array) -> list[Member]:
-            return [m.at(trees.guard(flag, m.values)) for m in (p, q)]
-
-        never = jnp.asarray(False)
-        far = _bregman(*passing(never))[1] < stable(*passing(never))[1]
-        value = jnp.where(far, _bregman(*passing(far))[0], stable(*passing(~far))[0])
-    else:
-        value = stable(p, q)[0]
+    """A(η_q) − A(η_p) − ∇A(η_p)·(η_q − η_p), for members that differ only in η."""
+    p = p.stable()
+    eta_p, eta_q = p.natural(), q.stable(p["pivot"]).natural()
+    at_p, slope = jax.value_and_grad(p.log_partition)(eta_p)
+    value = p.log_partition(eta_q) - at_p - statistics.inner(trees.subtract(eta_q, eta_p), slope)
+    value = jnp.where(jnp.isnan(value), jnp.inf, value)  # Both terms overflowed.
+    # Rounding may not make it negative, and the correction may not cost it its curvature.
     return value - lax.stop_gradient(jnp.minimum(value, 0))
 
 

@@ -65,11 +65,19 @@ def _peak(height: Callable[[Array], Array], dtype: Any) -> Array:
     return jnp.sinh(lax.scan(zoom, jnp.zeros((), dtype), spans.astype(dtype))[0])
 
 
-def _reach(height: Callable[[Array], Array], distances: np.ndarray, drop: float) -> Array:
+def _reach(height: Callable[[Array], Array], dtype: Any, drop: float) -> Array:
     """How far below and above 0 the function last comes within `drop` of its value there."""
-    sides = np.stack([-distances[:-1], distances[:-1]])
-    high = jax.vmap(jax.vmap(height))(sides) > height(jnp.zeros((), distances.dtype)) - drop
-    return jnp.where(high, distances[1:], distances[0]).max(-1)
+    floor = height(jnp.zeros((), dtype)) - drop
+
+    def farthest(side: Array) -> Array:
+        reach = jnp.ones((), dtype)
+        for factors in (4.0 ** np.arange(-32, 32), 4 ** np.linspace(-1, 0, 25)):
+            distances = reach * factors.astype(dtype)
+            high = jax.vmap(height)(side * distances[:-1]) > floor
+            reach = jnp.where(high, distances[1:], distances[0]).max()
+        return reach
+
+    return jax.vmap(farthest)(np.array([-1, 1], dtype))
 
 
 def _reals(member: Member) -> tuple[Array, ...]:
@@ -90,7 +98,7 @@ def _reals(member: Member) -> tuple[Array, ...]:
     def point(u: Array) -> Array:
         return centre + u if periodic else support.move(centre, u)
 
-    reach = _reach(lambda u: height(point, u), (2.0 ** np.arange(-64, 64)).astype(dtype), 100)
+    reach = _reach(lambda u: height(point, u), dtype, 100)
     reach = jnp.minimum(reach, math.pi) if periodic else reach
     t, spacing = np.linspace(-3.2, 3.2, NODES // 2, retstep=True)
     unit = 1 / (1 + np.exp(-math.pi * np.sinh(t)))
@@ -119,8 +127,7 @@ def _integers(member: Member) -> tuple[Array, ...]:
     centre = support.from_unconstrained(
         _peak(lambda u: height(support.from_unconstrained(u)), dtype)
     )
-    distances = np.unique(np.round(2 ** np.arange(0, 40, 0.25))).astype(dtype)
-    below, above = _reach(lambda offset: height(centre + offset), distances, 50)
+    below, above = jnp.ceil(_reach(lambda offset: height(centre + jnp.round(offset)), dtype, 50))
     low = jnp.maximum(centre - below, support.low)  # type: ignore[attr-defined]
     high = jnp.minimum(centre + above, support.high)  # type: ignore[attr-defined]
     t = np.arange(NODES)

@@ -58,6 +58,13 @@ def _log_probs(size: Array, mean: Array) -> Array:
     return both_log_probs(log_ratio(size, mean))
 
 
+def _log_partition(eta: tuple[Array, Array], size: Array, pivot: Array) -> Array:
+    """−size · log(prob / the pivot's prob), from the change in log(1 − prob) where that is exact."""
+    near = eta[0] > -1
+    change = -jnp.exp(pivot[1] - pivot[0]) * expm1(jnp.where(near, eta[1], 0))
+    return -size * jnp.where(near, jnp.log1p(change), eta[0])
+
+
 negative_binomial = Family(
     name="negative_binomial",
     params={"size": sets.positive, "prob": _SUCCESS},
@@ -77,15 +84,15 @@ negative_binomial = Family(
     parameters=lambda eta, size: {"mean": size / expm1(-eta)},
     stable=Form(
         pivot=lambda size, mean: possible(_log_probs(size, mean)),
-        natural=lambda size, mean, pivot: _log_probs(size, mean)[1] - pivot[1],
+        natural=lambda size, mean, pivot: tuple(_log_probs(size, mean) - pivot),
+        statistics=lambda x: (0, x),
         log_base=lambda x, size, pivot: (
             log_multinomial(jnp.stack([size, x]), size + x, pivot).sum() - jnp.log1p(x / size)
         ),
-        log_partition=lambda eta, size, pivot: (
-            -size * jnp.log1p(-jnp.exp(pivot[1] - pivot[0]) * expm1(eta))
-        ),
+        log_partition=_log_partition,
+        from_plain=lambda t: (None, (0, t), 1),
     ),
-    inverse=lambda t: {"mean": t},
-    affine=Affine(x=lambda t: t),
+    inverse=lambda t: {"mean": t[1]},
+    affine=Affine(x=lambda t: t[1]),
 )
 """The failures before success number `size`, as in SciPy. Also takes `mean` for `prob`."""

@@ -78,8 +78,8 @@ von_mises = Family(
 
 def _unit(vector: Array) -> Array:
     """The vector at length 1, or the first axis if it has no direction."""
-    some = (vector != 0).any()
-    return sets.sphere.from_unconstrained(jnp.where(some, vector, jnp.arange(len(vector)) == 0))
+    first = jnp.zeros_like(vector).at[0].set(1)
+    return sets.sphere.from_unconstrained(jnp.where((vector != 0).any(), vector, first))
 
 
 def _log_partition(eta: Pair, pivot: Array) -> Array:

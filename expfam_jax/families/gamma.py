@@ -9,7 +9,7 @@ from expfam_jax import sets
 from expfam_jax.core.declaration import Affine, Form, Spelling
 from expfam_jax.core.family import Family
 from expfam_jax.special import deviance, log1pmx, log_gamma, log_gamma_remainder, log_ratio
-from expfam_jax.trees import Params
+from expfam_jax.trees import Params, Tree
 
 Pair = tuple[Array, Array]
 
@@ -20,12 +20,16 @@ def about(x: Array, pivot: Array) -> Pair:
     return log1pmx(d, log_ratio(x, pivot)), d
 
 
-def _natural(shape: Array, rate: Array, pivot: Array) -> Pair:
-    return shape, shape - rate * pivot
+def _statistics(x: Array, pivot: Array) -> Tree:
+    return *about(x, pivot), 0
 
 
-def _log_partition(eta: Pair) -> Array:
-    return log_gamma_remainder(eta[0]) + deviance(eta[0], eta[0] - eta[1], eta[1])
+def _natural(shape: Array, rate: Array | float, pivot: Array) -> Tree:
+    return shape, shape - rate * pivot, rate * pivot
+
+
+def _log_partition(eta: Tree) -> Array:
+    return log_gamma_remainder(eta[0]) + deviance(eta[0], eta[2], eta[1])
 
 
 def _log_x(t: Pair, pivot: Array) -> Array:
@@ -33,15 +37,15 @@ def _log_x(t: Pair, pivot: Array) -> Array:
 
 
 _AFFINE = Affine(
-    x=lambda t, pivot: pivot + pivot * t[1],
+    x=lambda t, pivot: pivot + pivot * (t[1] - t[2]),
     log_base=lambda t, pivot: -_log_x(t, pivot),
 )
 
 
-def _from_plain(t: Pair) -> tuple[Array, Pair, Array]:
+def _from_plain(t: Pair) -> Tree:
     log_mean = jnp.log(t[1])
     gap = t[0] - log_mean
-    return t[1], (gap, jnp.zeros_like(gap)), (1 + abs(log_mean)) / -gap
+    return t[1], (gap, 0, 0), (1 + abs(log_mean)) / -gap
 
 
 def _guess(t: Pair, pivot: Array) -> Params:
@@ -67,10 +71,9 @@ gamma = Family(
     parameters=lambda eta: {"shape": eta[0], "rate": -eta[1]},
     stable=Form(
         pivot=lambda shape, rate: shape / rate,
-        # A pivot far below 1 / rate would round the rate out of η.
-        data_pivot=lambda centre, rate=math.inf: jnp.maximum(centre, 1 / rate),
+        data_pivot=lambda centre: centre,
         natural=_natural,
-        statistics=about,
+        statistics=_statistics,
         log_partition=_log_partition,
         from_plain=_from_plain,
     ),
@@ -86,9 +89,9 @@ def _guess_df(t: Pair, pivot: Array) -> Params:
     return {"df": 2 * jnp.where(y > -2.22, jnp.exp(y) + 0.5, -1 / (y + 0.5772))}
 
 
-def _chi_squared_from_plain(t: Array) -> tuple[Array, Pair, Array]:
-    pivot = jnp.maximum(jnp.exp(t), 2)
-    return pivot, (t - jnp.log(pivot), jnp.zeros_like(t)), jnp.log(pivot)
+def _chi_squared_from_plain(t: Array) -> Tree:
+    log_pivot = jnp.maximum(t, 0)
+    return jnp.exp(log_pivot), (t - log_pivot, 0, 0), 1 + log_pivot
 
 
 chi_squared = Family(
@@ -102,10 +105,10 @@ chi_squared = Family(
     parameters=lambda eta: {"df": 2 * eta},
     stable=Form(
         pivot=lambda df: df,
-        data_pivot=lambda centre: jnp.maximum(jnp.exp(centre), 2),
+        data_pivot=lambda centre: jnp.exp(jnp.maximum(centre, 0)),
         coordinates=lambda x: jnp.log(x),
-        natural=lambda df, pivot: (df / 2, (df - pivot) / 2),
-        statistics=about,
+        natural=lambda df, pivot: _natural(df / 2, 0.5, pivot),
+        statistics=_statistics,
         log_base=lambda x: -jnp.log(x),
         log_partition=_log_partition,
         from_plain=_chi_squared_from_plain,
@@ -146,9 +149,24 @@ pareto = Family(
 """P(X > x) = (minimum / x)^shape."""
 
 
-def _weibull_from_plain(t: Array, shape: Array) -> tuple[Array, Pair, Array]:
-    one = jnp.ones_like(t)
-    return t ** (1 / shape), (0 * one, one), 1 + jnp.finfo(t.dtype).tiny ** 0.5 / t
+def _weibull_natural(shape: Array, scale: Array, pivot: Array) -> Tree:
+    log_rate = shape * log_ratio(pivot, scale)
+    return 1, -jnp.exp(log_rate), log_rate
+
+
+def _weibull_statistics(x: Array, shape: Array, pivot: Array) -> Tree:
+    log_y = shape * log_ratio(x, pivot)
+    return log_y, jnp.exp(log_y), 0
+
+
+def _weibull_log_partition(eta: Tree) -> Array:
+    near = abs(eta[2]) < 40
+    log_rate = jnp.where(near, jnp.log(jnp.where(near, -eta[1], 1)), eta[2])
+    return log_gamma(eta[0]) - eta[0] * log_rate
+
+
+def _weibull_from_plain(t: Array, shape: Array) -> Tree:
+    return t ** (1 / shape), (0, 1, 0), 1 + float(jnp.finfo(t.dtype).tiny) ** 0.5 / t
 
 
 weibull = Family(
@@ -164,10 +182,10 @@ weibull = Family(
     stable=Form(
         pivot=lambda scale: scale,
         data_pivot=lambda largest: largest,
-        natural=lambda shape, scale, pivot: (1, -jnp.exp(shape * log_ratio(pivot, scale))),
-        statistics=lambda x, shape, pivot: (log_y := shape * log_ratio(x, pivot), jnp.exp(log_y)),
+        natural=_weibull_natural,
+        statistics=_weibull_statistics,
         log_base=lambda x, shape: jnp.log(shape) - jnp.log(x),
-        log_partition=lambda eta: log_gamma(eta[0]) - eta[0] * jnp.log(-eta[1]),
+        log_partition=_weibull_log_partition,
         from_plain=_weibull_from_plain,
     ),
     inverse=lambda t, shape, pivot: {"scale": pivot * t[1] ** (1 / shape)},

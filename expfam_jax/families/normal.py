@@ -10,9 +10,9 @@ from expfam_jax import sets
 from expfam_jax.core.declaration import Affine, Form
 from expfam_jax.core.family import Family
 from expfam_jax.families.gamma import Pair
-from expfam_jax.special import log_ratio
+from expfam_jax.special import divide, log_ratio
 from expfam_jax.statistics import Outer, pack, unpack
-from expfam_jax.trees import Params
+from expfam_jax.trees import Params, Tree
 
 _LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 
@@ -27,7 +27,7 @@ def _statistics(x: Array, pivot: tuple = (0, 1)) -> Pair:
 
 
 def _log_partition(eta: Pair) -> Array:
-    return -(eta[0] ** 2) / (4 * eta[1]) - jnp.log(-2 * eta[1]) / 2
+    return -eta[0] * divide(eta[0], eta[1]) / 4 - log_ratio(-eta[1], 0.5) / 2
 
 
 def _parameters(eta: Pair) -> Params:
@@ -41,16 +41,18 @@ def _data_pivot(centre: Array, spread: Array, loc: Array | None = None, scale: f
 
 def _loss(square: Array, variance: Array) -> Array:
     """How cancellation, or squares that underflow, magnify rounding in the variance."""
-    return (square + jnp.finfo(square.dtype).tiny ** 0.5) / variance
+    return (square + float(jnp.finfo(square.dtype).tiny) ** 0.5) / variance
 
 
-def _from_plain(t: Pair, origin: Array | float = 0) -> tuple[Pair, Pair, Array]:
+def _from_plain(t: Pair, origin: Array | float = 0) -> Tree:
     variance = t[1] - t[0] ** 2
     return (origin + t[0], jnp.sqrt(variance)), (0, 1), _loss(t[1], variance)
 
 
 def _inverse(t: Pair, pivot: Pair) -> Params:
-    return {"loc": pivot[0] + pivot[1] * t[0], "scale": pivot[1] * jnp.sqrt(t[1] - t[0] ** 2)}
+    # Constant data that miss the pivot by a rounding leave a variance that is rounding too.
+    variance = t[1] - t[0] ** 2
+    return {"loc": _x(t, pivot), "scale": pivot[1] * jnp.sqrt(jnp.where(variance > 1e-4 * t[1], variance, 0))}
 
 
 def _x(t: Pair, pivot: Pair) -> Array:
@@ -79,6 +81,12 @@ normal = Family(
 )
 """The normal with mean `loc` and standard deviation `scale`."""
 
+def _log_statistics(x: Array, pivot: Pair) -> Pair:
+    """Dividing before the logarithm keeps the digits of x that log x would round away."""
+    near = jnp.exp(jnp.clip(pivot[0], -80, 80))
+    return _statistics(log_ratio(x, near), (pivot[0] - log_ratio(near, 1), pivot[1]))
+
+
 lognormal = Family(
     name="lognormal",
     params={"loc": sets.real, "scale": sets.positive},
@@ -93,7 +101,7 @@ lognormal = Family(
         data_pivot=_data_pivot,
         coordinates=lambda x: jnp.log(x),
         natural=_natural,
-        statistics=lambda x, pivot: _statistics(jnp.log(x), pivot),
+        statistics=_log_statistics,
         log_base=lambda x, pivot: -_LOG_ROOT_2PI - jnp.log(pivot[1]) - jnp.log(x),
         from_plain=lambda t: _from_plain(t),
     ),
@@ -181,14 +189,14 @@ laplace = Family(
 """Density exp(−|x − loc| / scale) / (2 scale)."""
 
 
-def _wald_natural(mean: Array, shape: Array, pivot: Array) -> Pair:
-    half = shape / pivot / 2
-    return -half, half * ((mean - pivot) / mean) * ((mean + pivot) / mean)
+def _wald_natural(mean: Array, shape: Array, pivot: Array) -> Tree:
+    half, ratio = shape / pivot / 2, divide(pivot, mean)
+    return -half, half * divide(mean - pivot, mean) * (1 + ratio), half * ratio**2
 
 
-def _wald_log_partition(eta: Pair) -> Array:
-    q = -eta[1] / eta[0]
-    return -eta[0] * (q / (1 + jnp.sqrt(1 - q))) ** 2 - jnp.log(-2 * eta[0]) / 2
+def _wald_log_partition(eta: Tree) -> Array:
+    half = -eta[0]
+    return divide(eta[1], jnp.sqrt(half) + jnp.sqrt(eta[2])) ** 2 - log_ratio(half, 0.5) / 2
 
 
 inverse_gaussian = Family(
@@ -202,17 +210,17 @@ inverse_gaussian = Family(
     parameters=lambda eta: {"mean": jnp.sqrt(eta[1] / eta[0]), "shape": -2 * eta[1]},
     stable=Form(
         pivot=lambda mean: mean,
-        data_pivot=lambda centre, mean=None: centre if mean is None else mean,
+        data_pivot=lambda centre: centre,
         natural=_wald_natural,
-        statistics=lambda x, pivot: ((d := (x - pivot) / pivot) * ((x - pivot) / x), d),
+        statistics=lambda x, pivot: ((d := (x - pivot) / pivot) * ((x - pivot) / x), d, 0),
         log_base=lambda x, pivot: jnp.log(pivot) / 2 - _LOG_ROOT_2PI - 1.5 * jnp.log(x),
         log_partition=_wald_log_partition,
-        from_plain=lambda t: (t[0], (gap := t[0] * t[1] - 1, 0), (2 + gap) / gap),
+        from_plain=lambda t: (t[0], (gap := t[0] * t[1] - 1, 0, 0), (2 + gap) / gap),
     ),
     inverse=lambda t, pivot: {
         "mean": pivot + pivot * t[1],
         "shape": pivot / (t[0] - t[1] ** 2 / (1 + t[1])),
     },
-    affine=Affine(x=lambda t, pivot: pivot + pivot * t[1]),
+    affine=Affine(x=lambda t, pivot: pivot + pivot * (t[1] - t[2])),
 )
 """Density ∝ x^(−3/2) exp(−shape (x − mean)² / (2 mean² x))."""

@@ -2,6 +2,7 @@
 
 from expfam_jax.special.bessel import log_bessel_i, log_bessel_i_scaled
 from expfam_jax.special.elementary import (
+    divide,
     expm1,
     log,
     log1mexp,
@@ -23,6 +24,7 @@ from expfam_jax.special.gamma import (
 
 __all__ = [
     "deviance",
+    "divide",
     "expm1",
     "log",
     "log1mexp",

@@ -25,17 +25,25 @@ def log(x: ArrayLike) -> Array:
     return jnp.where(x == 0, -jnp.inf, jnp.log(jnp.where(x == 0, 1, x)))
 
 
+def divide(x: ArrayLike, y: ArrayLike) -> Array:
+    """x / y, with derivatives that never form y², which overflows long before they do.
+
+    >>> print(f"{jax.grad(divide, 1)(1e-30, 1e-30):.1e}")
+    -1.0e+30
+    """
+    return _divide(*floats(x, y))
+
+
 @jax.custom_jvp
-def divide(x: Array, y: Array) -> Array:
-    """x / y, with derivatives that never form y², which overflows long before they do."""
+def _divide(x: Array, y: Array) -> Array:
     return x / y
 
 
-@divide.defjvp
+@_divide.defjvp
 def _divide_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     (x, y), (dx, dy) = primals, tangents
-    ratio = divide(x, y)
-    return ratio, divide(dx - ratio * dy, y)
+    ratio = _divide(x, y)
+    return ratio, _divide(dx - ratio * dy, y)
 
 
 def expm1(x: ArrayLike) -> Array:
