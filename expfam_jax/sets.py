@@ -16,6 +16,7 @@ import numpy as np
 from jax import Array
 
 from expfam_jax import special
+from expfam_jax.special.elementary import floats
 from expfam_jax.trees import Shape
 
 # How far a sum or a norm may be from 1, or a matrix from symmetry. It admits float32 rounding.
@@ -95,9 +96,12 @@ class Interval(Set):
         return any(self.closed)
 
     def contains(self, x: Any) -> Array:
-        x = jnp.asarray(x)
-        above = x >= self.low if self.closed[0] else x > self.low
-        return above & (x <= self.high if self.closed[1] else x < self.high)
+        (x,) = floats(x)
+        # Comparing with the largest float, and not with infinity, lets XLA vectorise the test.
+        most = float(jnp.finfo(x.dtype).max)
+        above = x >= self.low if self.closed[0] else x >= -most if _is_infinite(self.low) else x > self.low
+        below = x <= self.high if self.closed[1] else x <= most if _is_infinite(self.high) else x < self.high
+        return above & below
 
     def interior(self, x: Any) -> Array:
         return Interval(self.low, self.high).contains(x)

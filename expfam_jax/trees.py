@@ -15,6 +15,9 @@ Tree: TypeAlias = Any
 Params: TypeAlias = dict[str, Any]
 Shape: TypeAlias = tuple[int, ...]
 
+# Up to this many entries, arithmetic is written out entry by entry.
+UNROLLED = 6
+
 
 def add(*trees: Tree) -> Tree:
     return jax.tree.map(lambda *leaves: functools.reduce(operator.add, leaves), *trees)
@@ -28,8 +31,13 @@ def scale(factor: Any, tree: Tree) -> Tree:
     return jax.tree.map(lambda leaf: factor * leaf, tree)
 
 
+def total(array: Array) -> Array:
+    """The sum of all entries. A short vector's is written out, so that it runs across a batch."""
+    return add(*array) if array.ndim == 1 and 0 < len(array) <= UNROLLED else jnp.sum(array)
+
+
 def dot(a: Tree, b: Tree) -> Array:
-    return add(*jax.tree.leaves(jax.tree.map(lambda x, y: jnp.sum(x * y), a, b)))
+    return add(*jax.tree.leaves(jax.tree.map(lambda x, y: total(x * y), a, b)))
 
 
 def largest(tree: Tree) -> Array:

@@ -54,4 +54,6 @@ def assert_accurate(actual, truth, inputs, dtype, floor=0, factor=1):
     bound = factor * TOLERANCE[dtype] * np.maximum(abs(expected), floor) + np.finfo(dtype).tiny
     if not (error <= bound).all():
         bound = np.maximum(bound, 32 * _one_rounding(truth, inputs, exact, dtype))
-    assert np.isfinite(error).all() and (error <= bound).all(), f"{actual} != {expected} at {inputs}"
+    assert np.isfinite(error).all() and (error <= bound).all(), (
+        f"{actual} != {expected} at {inputs}"
+    )

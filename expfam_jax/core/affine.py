@@ -52,7 +52,7 @@ def _search(declaration: Declaration, dtype: Any, dim: int | None) -> dict[str, 
         return t, {"x": x, "log_x": jnp.log(x), "log_base": member.log_base(x)}
 
     with jax.core.eval_context():
-        length = trees.size(member.statistics_like())
+        length = trees.size(member.shapes())
         if length > _LONGEST:
             return {}
         shape, outline = member.event_shape(), declaration.outline

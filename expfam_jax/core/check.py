@@ -49,7 +49,7 @@ def check(family: Family, **params: Any) -> None:
     with jax.core.eval_context(), jax.enable_x64(True):
         blank = family._blank(np.dtype(np.float64), dim)
         try:
-            family._origin(blank).check_structure()
+            blank.shapes()
         except TypeError as error:
             raise DeclarationError(str(error)) from error
         faults: list[str] = []
@@ -61,7 +61,9 @@ def check(family: Family, **params: Any) -> None:
             return [(trees.flatten(a), trees.flatten(b)) for _, a, b in claims]
 
         for values in _members(chosen, blank):
-            for (actual, expected), fault in zip(jax.device_get(measure(values)), faults, strict=True):
+            for (actual, expected), fault in zip(
+                jax.device_get(measure(values)), faults, strict=True
+            ):
                 if not np.allclose(actual, expected, _TOLERANCE, _TOLERANCE):
                     at = ", ".join(f"{name}={np.round(value, 4)}" for name, value in values.items())
                     found = f"found {actual[:4].squeeze()}, expected {expected[:4].squeeze()}"
@@ -133,22 +135,42 @@ def _claims(member: Member) -> Iterator[Claim]:
         values = jax.vmap(lambda x: statistics.dense(function(x)))(x)
         return jax.tree.map(lambda v: jnp.tensordot(mass, v, 1), values)
 
-    yield "the density does not integrate to 1: check log_partition, log_base and support", mass.sum(), jnp.ones(())
-    yield "the gradient of log_partition is not the mean of statistics", mean_t, expect(member.statistics)
+    yield (
+        "the density does not integrate to 1: check log_partition, log_base and support",
+        mass.sum(),
+        jnp.ones(()),
+    )
+    yield (
+        "the gradient of log_partition is not the mean of statistics",
+        mean_t,
+        expect(member.statistics),
+    )
     free = tuple(n for n in declaration.params if n not in declaration.structural)
     at = {name: member[name] for name in free}
     independence = member.chart(at).basis(member.local(at), at).independence
-    yield "the parameters are not identified: some change in them changes nothing", independence > 1e-9, jnp.asarray(True)
+    yield (
+        "the parameters are not identified: some change in them changes nothing",
+        independence > 1e-9,
+        jnp.asarray(True),
+    )
 
     for name, spelling in declaration.spellings.items():
         back = member.at({name: member[name]})[spelling.of]
         yield f"the spelling {name!r} does not convert back", back, member[spelling.of]
-    yield "the stable form is another density", expect(lambda x: abs(derive.log_prob(member, x) - plain(x))), jnp.zeros(())
+    yield (
+        "the stable form is another density",
+        expect(lambda x: abs(derive.log_prob(member, x) - plain(x))),
+        jnp.zeros(()),
+    )
 
     stable = member.stable()
     for name, function in (("x", lambda x: x), ("log_x", jnp.log), ("log_base", stable.log_base)):
         if read := getattr(declaration.affine, name, None):
-            miss = expect(lambda x: abs(stable.call(read, statistics.dense(stable.statistics(x))) - function(x)))  # noqa: B023
+            miss = expect(
+                lambda x: abs(
+                    stable.call(read, statistics.dense(stable.statistics(x))) - function(x)
+                )
+            )  # noqa: B023
             yield f"affine.{name} does not recover it from the statistics", miss, 0 * miss
     if declaration.affine or declaration.marginal:
         hooks, mean = "the affine or marginal hook gives a wrong", expect(lambda x: x)
@@ -164,7 +186,11 @@ def _claims(member: Member) -> Iterator[Claim]:
     def same(found: Params) -> Tree:
         return member.at(found).natural()
 
-    yield "the parameters hook does not invert natural", same(hook(member, declaration.parameters, eta)), eta
+    yield (
+        "the parameters hook does not invert natural",
+        same(hook(member, declaration.parameters, eta)),
+        eta,
+    )
     summaries = {"inverse hook": Summary(expect(stable.statistics), stable["pivot"], given)}
     if converted := problem.convert(mean_t, given):
         summaries["from_plain hook"] = converted[0]
@@ -174,6 +200,14 @@ def _claims(member: Member) -> Iterator[Claim]:
         spread = expect(lambda x: jax.tree.map(abs, trees.subtract(coordinates(x), centre)))
         described = {"centre": centre, "spread": spread, "largest": trees.add(centre, spread)}
         pivot = blank.at(given | described).call(blank.form.data_pivot)
-        summaries["data_pivot hook"] = Summary(expect(member.stable(pivot).statistics), pivot, given)
-    for name, summary in summaries.items() if declaration.inverse or declaration.guess or blank.form.pivot else ():
-        yield f"the {name}, or a guess, leads to other parameters", same(problem.invert(summary)), eta
+        summaries["data_pivot hook"] = Summary(
+            expect(member.stable(pivot).statistics), pivot, given
+        )
+    for name, summary in (
+        summaries.items() if declaration.inverse or declaration.guess or blank.form.pivot else ()
+    ):
+        yield (
+            f"the {name}, or a guess, leads to other parameters",
+            same(problem.invert(summary)),
+            eta,
+        )

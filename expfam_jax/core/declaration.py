@@ -46,6 +46,8 @@ class Form:
             loss)`, where `loss` is the factor by which it magnifies rounding. A fit then makes
             one plain pass, and rereads only the datasets that lose too much. If it asks for
             `origin`, the plain T was taken at x − origin.
+        screens: The plain T is not finite anywhere off the interior of the support, so that the
+            plain pass need not test the data.
     """
 
     natural: Function | None = None
@@ -56,6 +58,7 @@ class Form:
     data_pivot: Function | None = None
     coordinates: Function | None = None
     from_plain: Function | None = None
+    screens: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

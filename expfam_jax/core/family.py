@@ -252,12 +252,8 @@ class Family:
             raise ValueError(f"every parameter of {self.name} is given, so none is left to find")
         blank = Member(declaration, declaration.stable, dtype, self._blank(dtype, dim).dim, {})
         whole = declaration.structural.issuperset(map(declaration.first, self.fixed))
-        self._origin(blank).check_structure()
+        blank.shapes()
         return maximum.Problem(blank, tuple(self.params), whole)
-
-    def _origin(self, blank: Member) -> Member:
-        sets = self.declaration.params
-        return blank.plain().at({n: s.origin(blank.dim or 0, blank.dtype) for n, s in sets.items()})
 
     def _at_points(self, function: Callable[[Member, Array], Tree], x: Any) -> Tree:
         x, ndim = as_array(x, "x"), self.declaration.outline.ndim
@@ -277,19 +273,12 @@ class Family:
 
     def _like_statistics(self, target: Tree, name: str) -> Tree:
         """Make arrays of what stands where T has its leaves."""
-        structure = jax.tree.structure(_statistics_shapes(self.declaration, self._dim({}) or 3))
+        structure = jax.tree.structure(self._blank(float_type(), self._dim({}) or 3).shapes())
         try:
             parts = structure.flatten_up_to(target)
         except ValueError:
             raise ValueError(f"{name} must have the structure of T, {structure}") from None
         return structure.unflatten(as_array(part, name) for part in parts)
-
-
-def _statistics_shapes(declaration: Declaration, dim: int) -> Tree:
-    family = Family.tree_unflatten((declaration, None), [{}])
-    return jax.eval_shape(
-        lambda: family._origin(family._blank(float_type(), dim)).statistics_like()
-    )
 
 
 @partial(jax.jit, static_argnames="gaps")
@@ -309,7 +298,7 @@ def _build(family: Family, params: Params) -> tuple[Family, Params, dict[str, Ar
     """Give all values one batch rank, so that they still line up after vmap stacks them."""
     values = family.fixed | params
     dtype, rank = float_type(*values.values()), len(family._batch_shape(params))
-    family._origin(family._blank(dtype, family._dim(params))).check_structure()
+    family._blank(dtype, family._dim(params)).shapes()
     for name, ndim in family._ndims(values).items():
         value = (
             values[name]
@@ -331,7 +320,7 @@ def _invert(function: Callable, name: str, family: Family, target: Tree) -> tupl
     lengths = {n + more for leaf in leaves for n in leaf.shape[-1:] for more in (0, 1)}
     known = family._dim({})
     for dim in [known] if known or not family.declaration.needs_dim else sorted(lengths - {0}):
-        shapes = [a.shape for a in jax.tree.leaves(_statistics_shapes(family.declaration, dim))]
+        shapes = [a.shape for a in jax.tree.leaves(family._blank(float_type(), dim).shapes())]
         if all(a.shape[a.ndim - len(s) :] == s for a, s in zip(leaves, shapes, strict=True)):
             break
     else:

@@ -1,6 +1,7 @@
 """From mean statistics to the members that maximise the likelihood: the inverse of ∇A."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -43,6 +44,14 @@ class Problem:
         """Whether the hooks tell the datasets that have no maximum."""
         declaration = self.blank.declaration
         return self.whole and self.hooks and bool(declaration.inverse or declaration.guess)
+
+    @property
+    def full(self) -> bool:
+        """Whether the free parameters fill the space of η, which makes scoring Newton's method."""
+        blank = self.blank.plain()
+        sets = blank.chart(self.free).values()
+        freedom = sum(math.prod(s.step_shape(s.shape(blank.dim or 0))) for s in sets)
+        return self.whole and freedom == trees.size(blank.shapes())
 
     def first_spelling(self, given: Params, params: Params) -> Params:
         """One dataset's parameters as they are reported."""
@@ -97,7 +106,7 @@ class Problem:
                 return scoring.propose(member.local(at, summary.t), member.chart(at), at, by)
 
             params, status = self.maximize(
-                lambda *at: jax.vmap(propose)(summary, exact, *at), start, wanted, inside
+                lambda *at: jax.vmap(propose)(summary, exact, *at), start, wanted, inside, self.full
             )
             return exact | params, status
 
@@ -106,13 +115,14 @@ class Problem:
         return trees.blockwise(block, (summary, wanted), 4 * unknowns * trees.size(one.t))
 
     def maximize(
-        self, evaluate: Callable, start: Params, wanted: Array, inside: Array
+        self, evaluate: Callable, start: Params, wanted: Array, inside: Array, newton: bool
     ) -> tuple[Params, Array]:
         """Run the solver where there may be a maximum `inside` the sets, and judge where it ended."""
         blank, chart = self.blank, self.blank.chart(start)
-        # Around a pivot, information that is nearly all shared can still be told apart.
-        singular = (64 * float(jnp.finfo(blank.dtype).eps)) ** (2 if blank.form.pivot else 1)
-        params, status, noise = scoring.maximize(evaluate, chart, start, wanted & inside, singular)
+        # A pivot keeps the noise small, and may leave little information that is not shared.
+        params, status, noise = scoring.maximize(
+            evaluate, chart, start, wanted & inside, newton=newton, wary=not blank.form.pivot
+        )
         # Counts carry no rounding, so a maximum that rounding alone would move is on the edge.
         unresolved = (noise > 0.03) & blank.declaration.outline.discrete
         edge = ~inside | unresolved | ~jax.vmap(lambda p: blank.at(p).interior(p))(params)

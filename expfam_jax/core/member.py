@@ -66,6 +66,11 @@ class Member:
             pivot = self.call(form.pivot)
         return dataclasses.replace(self.at({"pivot": lax.stop_gradient(pivot)}), form=form)
 
+    def origin(self) -> Self:
+        """An ordinary member, in the plain form."""
+        sets = self.declaration.params
+        return self.plain().at({n: s.origin(self.dim or 0, self.dtype) for n, s in sets.items()})
+
     def params(self) -> Params:
         return {k: v for k, v in self.values.items() if k in self.declaration.sets}
 
@@ -90,11 +95,6 @@ class Member:
 
     def statistics(self, x: Array) -> Tree:
         return self.call(self.form.statistics, x)
-
-    def statistics_like(self) -> Tree:
-        """Zeros in the shape of T."""
-        x = jax.ShapeDtypeStruct(self.event_shape(), self.dtype)
-        return trees.zeros_like(jax.eval_shape(lambda x: statistics.dense(self.statistics(x)), x))
 
     def log_base(self, x: Array) -> Array:
         return jnp.sum(self.call(self.form.log_base, x))
@@ -121,17 +121,25 @@ class Member:
         t = mean if t is None else t
         return Local(jacobian, hessian, trees.subtract(t, mean), t)
 
-    def check_structure(self) -> None:
-        """Raise unless η and T match and A is a scalar."""
-        name, eta = self.declaration.name, jax.eval_shape(self.natural)
-        shapes = [jax.tree.map(lambda a: f"{a.shape}", t) for t in (eta, self.statistics_like())]
+    def shapes(self) -> Tree:
+        """The shapes of η. Raises unless those of T are the same and A is a scalar."""
+
+        def evaluate() -> Tree:
+            member = self.origin()
+            t = member.statistics(jnp.zeros(self.event_shape(), self.dtype))
+            return member.natural(), statistics.dense(t)
+
+        name, (eta, t) = self.declaration.name, jax.eval_shape(evaluate)
+        shapes = jax.tree.map(lambda a: f"{a.shape}", (eta, t))
         if shapes[0] != shapes[1]:
             raise TypeError(
                 f"{name}: natural and statistics must return the same structure and shapes, "
                 f"but they return {shapes[0]} and {shapes[1]}"
             )
-        if getattr(jax.eval_shape(self.log_partition, eta), "shape", None) != ():
+        value = jax.eval_shape(lambda eta: self.origin().log_partition(eta), eta)
+        if getattr(value, "shape", None) != ():
             raise TypeError(f"{name}: log_partition must return one number")
+        return eta
 
 
 def hook(member: Member, function: Function | None, t: Tree) -> Params:

@@ -16,7 +16,9 @@ from expfam_jax import trees
 from expfam_jax.arrays import as_array, float_type, is_traced
 from expfam_jax.core.family import Family
 from expfam_jax.data import groups
-from expfam_jax.data.rows import Dense, Grouped, Row, Rows
+from expfam_jax.data.dense import Dense
+from expfam_jax.data.grouped import Grouped
+from expfam_jax.data.rows import Row, Rows
 from expfam_jax.trees import Params, Shape
 
 MAX_CATEGORIES = 1_000_000
@@ -208,11 +210,11 @@ def arrange(family: Family, data: Dataset) -> tuple[Rows, Params, Shape]:
 
     each, size = data.num_groups, math.prod(batch) * data.num_groups
     ids = jnp.asarray(data.ids if n else [-1]).astype(jnp.int32)
-    ids = jnp.where(
-        (ids >= 0) & (ids < each),
-        ids + each * jnp.arange(len(row.x), dtype=jnp.int32)[:, None],
-        size,
-    )
+    if len(row.x) == 1:
+        ids = ids[None]
+    else:
+        offsets = each * jnp.arange(len(row.x), dtype=jnp.int32)[:, None]
+        ids = jnp.where((ids >= 0) & (ids < each), ids + offsets, -1)
     row, ids = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), (row, ids))
     shared = jax.tree.map(lambda a: jnp.repeat(a, each, axis=0), shared)
     return Grouped.of(row, ids, size), shared, (*batch, each)

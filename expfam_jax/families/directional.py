@@ -67,6 +67,7 @@ von_mises = Family(
         statistics=lambda x, pivot: (-2 * jnp.sin((x - pivot) / 2) ** 2, jnp.sin(x - pivot)),
         log_partition=lambda eta: _log_excess(eta[0], eta[1] ** 2, 2, 0 * eta[0], eta[0]),
         from_plain=_angle_from_plain,
+        screens=True,
     ),
     inverse=lambda t, pivot: {
         "loc": sets.circle.from_unconstrained(pivot + jnp.arctan2(t[1], 1 + t[0]))

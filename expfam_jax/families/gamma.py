@@ -48,10 +48,12 @@ def _from_plain(t: Pair) -> Tree:
     return t[1], (gap, 0, 0), (1 + abs(log_mean)) / -gap
 
 
-def _guess(t: Pair, pivot: Array) -> Params:
-    """Minka's approximation, within 1.5%, from s = log(mean) − mean(log)."""
+def _guess(t: Tree, pivot: Array) -> Params:
+    """A minimax rational function of s = log(mean) − mean(log), within 1e-6 above shape 0.03."""
     s = log1pmx(t[1]) - t[0]
-    shape = jnp.where(s > 0, (3 - s + jnp.sqrt((s - 3) ** 2 + 24 * s)) / (12 * s), jnp.inf)
+    top = 0.5 + s * (1.52551869 + s * (2.21335993 + s * (1.24641963 + s * (0.1811903 + s * 0.00454744193))))
+    bottom = 1 + s * (2.71778066 + s * (3.62996394 + s * (1.65991383 + s * (0.200618552 + s * 0.00457881936))))
+    shape = jnp.where(s > 0, top / (s * bottom), jnp.inf)
     return {"shape": shape, "rate": shape / (pivot * (1 + t[1]))}
 
 
@@ -76,6 +78,7 @@ gamma = Family(
         statistics=_statistics,
         log_partition=_log_partition,
         from_plain=_from_plain,
+        screens=True,
     ),
     guess=_guess,
     affine=_AFFINE,
@@ -83,10 +86,14 @@ gamma = Family(
 """Density ∝ x^(shape − 1) exp(−rate · x). Also takes `scale`, which is 1 / rate."""
 
 
-def _guess_df(t: Pair, pivot: Array) -> Params:
-    """Minka's approximate inverse of the digamma function."""
-    y = _log_x(t, pivot / 2)
-    return {"df": 2 * jnp.where(y > -2.22, jnp.exp(y) + 0.5, -1 / (y + 0.5772))}
+def digamma_excess(y: Array) -> Array:
+    """a − y, where ψ(a) = log y. It is fitted to give a within 1%, and rises from 0 to ½."""
+    return 1 / (2 + jnp.log(1 + (y + 0.008) / (y + 0.015) / (6 * y)))
+
+
+def _guess_df(t: Tree, pivot: Array) -> Params:
+    y = jnp.exp(jnp.maximum(_log_x(t, pivot / 2), -80))
+    return {"df": 2 * (y + digamma_excess(y))}
 
 
 def _chi_squared_from_plain(t: Array) -> Tree:
@@ -112,6 +119,7 @@ chi_squared = Family(
         log_base=lambda x: -jnp.log(x),
         log_partition=_log_partition,
         from_plain=_chi_squared_from_plain,
+        screens=True,
     ),
     guess=_guess_df,
     affine=_AFFINE,

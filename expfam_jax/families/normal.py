@@ -52,7 +52,10 @@ def _from_plain(t: Pair, origin: Array | float = 0) -> Tree:
 def _inverse(t: Pair, pivot: Pair) -> Params:
     # Constant data that miss the pivot by a rounding leave a variance that is rounding too.
     variance = t[1] - t[0] ** 2
-    return {"loc": _x(t, pivot), "scale": pivot[1] * jnp.sqrt(jnp.where(variance > 1e-4 * t[1], variance, 0))}
+    return {
+        "loc": _x(t, pivot),
+        "scale": pivot[1] * jnp.sqrt(jnp.where(variance > 1e-4 * t[1], variance, 0)),
+    }
 
 
 def _x(t: Pair, pivot: Pair) -> Array:
@@ -75,11 +78,13 @@ normal = Family(
         statistics=_statistics,
         log_base=lambda x, pivot: -_LOG_ROOT_2PI - jnp.log(pivot[1]),
         from_plain=_from_plain,
+        screens=True,
     ),
     inverse=_inverse,
     affine=Affine(x=_x),
 )
 """The normal with mean `loc` and standard deviation `scale`."""
+
 
 def _log_statistics(x: Array, pivot: Pair) -> Pair:
     """Dividing before the logarithm keeps the digits of x that log x would round away."""
@@ -104,6 +109,7 @@ lognormal = Family(
         statistics=_log_statistics,
         log_base=lambda x, pivot: -_LOG_ROOT_2PI - jnp.log(pivot[1]) - jnp.log(x),
         from_plain=lambda t: _from_plain(t),
+        screens=True,
     ),
     inverse=_inverse,
     affine=Affine(
@@ -162,6 +168,7 @@ multivariate_normal = Family(
         statistics=lambda x, pivot: (z := (x - pivot[0]) / pivot[1], Outer(z)),
         log_base=lambda x, pivot: -(_LOG_ROOT_2PI + jnp.log(pivot[1])).sum(),
         from_plain=_vector_from_plain,
+        screens=True,
     ),
     inverse=_vector_inverse,
     affine=Affine(x=_x),

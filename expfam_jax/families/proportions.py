@@ -3,47 +3,61 @@
 About a pivot c on the simplex, each part has the gamma's statistics and η = (α, α − c Σα).
 """
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from expfam_jax import sets
+from expfam_jax import sets, trees
 from expfam_jax.core.declaration import Affine, Form
 from expfam_jax.core.family import Family
 from expfam_jax.families.finite import others, possible
-from expfam_jax.families.gamma import Pair, about
-from expfam_jax.special import deviance, log_beta, log_beta_remainder, logsumexp
+from expfam_jax.families.gamma import about, digamma_excess
+from expfam_jax.special import deviance, log_beta, log_beta_remainder
+from expfam_jax.special.gamma import Parts
+from expfam_jax.trees import Tree
+
+# The Dirichlet's parts are a vector and the beta's are a pair. These functions take either.
+_each = jax.tree.map
 
 
-def _natural(concentration: Array, pivot: Array) -> Pair:
-    return concentration, concentration - concentration.sum() * pivot
+def _sum(parts: Parts) -> Array:
+    return trees.add(*map(trees.total, jax.tree.leaves(parts)))
 
 
-def _log_partition(eta: Pair, pivot: Array) -> Array:
-    alpha, excess = eta[0], eta[1] - eta[1].sum() * pivot
-    return log_beta_remainder(alpha) + deviance(alpha, alpha.sum() * pivot, excess).sum()
+def _less_shares(parts: Parts, pivot: Parts) -> Parts:
+    return trees.subtract(parts, trees.scale(_sum(parts), pivot))
 
 
-def _log_x(t: Pair, pivot: Array) -> Array:
-    return t[0] + t[1] + jnp.log(pivot)
+def _statistics(x: Parts, pivot: Parts) -> Tree:
+    return jax.tree.transpose(jax.tree.structure(x), None, _each(about, x, pivot))
 
 
-def _from_plain(t: Array) -> tuple[Array, Pair, Array]:
-    gap = logsumexp(t)
-    log_pivot = possible(t - gap)
-    pivot = jnp.exp(log_pivot)
-    return pivot, (t - log_pivot, jnp.zeros_like(t)), (1 - (pivot * t).sum()) / -gap
+def _log_partition(eta: Tree, pivot: Parts) -> Array:
+    alpha, shares = eta[0], trees.scale(_sum(eta[0]), pivot)
+    return log_beta_remainder(alpha) + _sum(_each(deviance, alpha, shares, _less_shares(eta[1], pivot)))
 
 
-def _guess(t: Pair, pivot: Array) -> Array:
-    """The solution with ψ(α) ≈ log(α − ½), from the geometric means of the parts."""
-    growth = jnp.expm1(t[0] + t[1])
-    shortfall = (pivot * (t[1] - growth)).sum()
-    guess = 0.5 + pivot * (1 + growth) * (len(pivot) - 1) / (2 * shortfall)
-    return jnp.where(shortfall > 0, guess, jnp.inf)
+def _log_x(t: Tree, pivot: Parts) -> Parts:
+    return trees.add(*t, _each(jnp.log, pivot))
 
 
-def _parts(x: Array) -> Array:
-    return jnp.stack([x, 1 - x])
+def _from_plain(t: Parts) -> Tree:
+    gap = jnp.log(_sum(_each(lambda mean_log: jnp.exp(possible(mean_log)), t)))
+    log_pivot = _each(lambda mean_log: possible(mean_log) - gap, t)
+    pivot = _each(jnp.exp, log_pivot)
+    return pivot, (trees.subtract(t, log_pivot), trees.zeros_like(t)), (trees.dot(pivot, t) - 1) / gap
+
+
+def _guess(t: Tree, pivot: Parts) -> Parts:
+    """With y = exp ψ(Σα), each exp ψ(α) is y times its part's geometric mean. Σα then fixes y."""
+    log_growth = trees.add(*t)
+    shortfall = trees.dot(pivot, trees.subtract(t[1], _each(jnp.expm1, log_growth)))
+    means = _each(lambda c, log: jnp.maximum(c * jnp.exp(log), 1e-30), pivot, log_growth)
+    y = (trees.size(pivot) - 1) / (2 * shortfall)
+    for _ in range(2):
+        excess = _sum(_each(digamma_excess, trees.scale(y, means))) - digamma_excess(y)
+        y = jnp.maximum(excess, 1e-2) / shortfall
+    return _each(lambda m: jnp.where(shortfall > 0, m * y + digamma_excess(m * y), jnp.inf), means)
 
 
 beta = Family(
@@ -53,21 +67,22 @@ beta = Family(
     natural=lambda a, b: (a, b),
     statistics=lambda x: (jnp.log(x), jnp.log1p(-x)),
     log_base=lambda x: -jnp.log(x) - jnp.log1p(-x),
-    log_partition=lambda eta: log_beta(jnp.stack(eta)),
+    log_partition=log_beta,
     parameters=lambda eta: {"a": eta[0], "b": eta[1]},
     stable=Form(
-        pivot=lambda a, b: jnp.stack([a, b]) / (a + b),
+        pivot=lambda a, b: (a / (a + b), b / (a + b)),
         data_pivot=lambda centre: centre,
-        coordinates=_parts,
-        natural=lambda a, b, pivot: _natural(jnp.stack([a, b]), pivot),
-        statistics=lambda x, pivot: about(_parts(x), pivot),
+        coordinates=lambda x: (x, 1 - x),
+        natural=lambda a, b, pivot: ((a, b), _less_shares((a, b), pivot)),
+        statistics=lambda x, pivot: _statistics((x, 1 - x), pivot),
         log_partition=_log_partition,
-        from_plain=lambda t: _from_plain(jnp.stack(t)),
+        from_plain=_from_plain,
+        screens=True,
     ),
     guess=lambda t, pivot: dict(zip("ab", _guess(t, pivot), strict=True)),
     affine=Affine(
         log_x=lambda t, pivot: _log_x(t, pivot)[0],
-        log_base=lambda t, pivot: -_log_x(t, pivot).sum(),
+        log_base=lambda t, pivot: -_sum(_log_x(t, pivot)),
     ),
 )
 """Density ∝ x^(a − 1) (1 − x)^(b − 1)."""
@@ -84,13 +99,13 @@ dirichlet = Family(
     stable=Form(
         pivot=lambda concentration: concentration / concentration.sum(),
         data_pivot=lambda centre: centre,
-        natural=_natural,
-        statistics=about,
+        natural=lambda concentration, pivot: (concentration, _less_shares(concentration, pivot)),
+        statistics=_statistics,
         log_partition=_log_partition,
         from_plain=_from_plain,
     ),
     guess=lambda t, pivot: {"concentration": _guess(t, pivot)},
-    affine=Affine(log_base=lambda t, pivot: -_log_x(t, pivot).sum()),
+    affine=Affine(log_base=lambda t, pivot: -_sum(_log_x(t, pivot))),
     marginal=(beta, lambda concentration: {"a": concentration, "b": others(concentration)}),
 )
 """Density ∝ Π x^(concentration − 1) on the simplex. Data carry all the parts."""

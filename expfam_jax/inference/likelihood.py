@@ -105,7 +105,7 @@ class Likelihood:
             return scoring.propose(local, member.chart(at), at, by)
 
         return problem.maximize(
-            lambda at, by: self.map_local(propose, at, at, by), start, wanted, inside
+            lambda at, by: self.map_local(propose, at, at, by), start, wanted, inside, False
         )
 
     def _name_the_edge(self, status: Array) -> Array:

@@ -57,13 +57,19 @@ def screen(member: Member, row: Row) -> Screened:
     )
 
 
-def average(rows: Rows, member: Callable[[Tree], Member], function: Callable, each: Tree) -> tuple:
-    """Each dataset's weighted mean of `function(screened row, each)`, its n, and whether it is sound."""
+def average(
+    rows: Rows, member: Callable[[Tree], Member], function: Callable, each: Tree, strict: bool = False
+) -> tuple[Tree, Array, Array]:
+    """Each dataset's weighted mean of `function(screened row, each)`, its n, and if it is sound.
+
+    If `strict`, a value on the edge of the support is not sound either.
+    """
 
     def terms(row: Row, each: Tree) -> tuple[Tree, Array]:
         safe = screen(member(each), row)
         count = safe.used.astype(jnp.int32) if row.weight is None else safe.weight
-        return (safe.terms(function(safe, each)), count), safe.bad
+        edge = safe.used & ~safe.member.support().interior(safe.x)
+        return (safe.terms(function(safe, each)), count), safe.bad | edge if strict else safe.bad
 
     (sums, n), sound = rows.total(terms, each)
     return _divide(sums, n), n, sound
@@ -134,25 +140,28 @@ def _quick(problem: Problem, rows: Rows, given: Params) -> Reading | None:
     if rows.row.given or (plain and not (form.from_plain and problem.whole)):
         return None
 
-    def mean(
-        function: Callable[[Member, Array], Tree], values: Params
-    ) -> tuple[Tree, Array, Array]:
-        def terms(row: Row, values: Params) -> tuple[Tree, Array]:
-            member, weight = (blank.plain() if plain else blank).at(values), row.weight
-            clear = member.support().interior(row.x) & (weight is None or weight >= 0)
-            one = jnp.ones((), blank.dtype)
-            return (
-                statistics.weighted(one if weight is None else weight, function(member, row.x)),
-                weight,
-            ), ~clear
+    def mean(function: Callable[[Member, Array], Tree], values: Params) -> Tree:
+        bind = (blank.plain() if plain else blank).at
+        if rows.masks_are_free:
+            return average(rows, bind, lambda safe, _: function(safe.member, safe.x), values, True)
+
+        def terms(row: Row, values: Params) -> tuple[Tree, Array | None]:
+            member = bind(values)
+            t = function(member, row.x)
+            bad = None if form.screens else ~member.support().interior(row.x)
+            if row.weight is None:
+                return (statistics.weighted(jnp.ones((), blank.dtype), t), None), bad
+            return (statistics.weighted(row.weight, t), row.weight), (row.weight < 0) | (False if bad is None else bad)
 
         (sums, weight), sound = rows.total(terms, values)
-        n = rows.counts() if weight is None else weight
+        n = jnp.full_like(sound, rows.row.x.shape[1], jnp.int32) if weight is None else weight
         return _divide(sums, n), n, sound
 
     values = given
     if plain and "origin" in arguments(form.from_plain, 1):
-        values = given | {"origin": mean(lambda _, x: x, given)[0]}
+        # Any observation is near enough to the rest, unless a matrix's rank is at stake.
+        simple = not (blank.event_shape() or rows.masks_are_free)
+        values = given | {"origin": rows.row.x[:, 0] if simple else mean(lambda _, x: x, given)[0]}
     t, n, sound = mean(
         lambda m, x: m.statistics(x - m["origin"] if m.knows("origin") else x), values
     )

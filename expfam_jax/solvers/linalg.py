@@ -18,8 +18,6 @@ from expfam_jax.trees import Tree
 
 Linear = Callable[[Tree], Tree]
 
-# Up to this many unknowns the algebra is unrolled, so that under vmap it runs across the batch.
-_UNROLLED = 6
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,7 @@ class Basis:
 
 def orthonormalize(jacobian: Linear, hessian: Linear, like: Tree) -> Basis:
     """The basis for J and H, given as linear functions. `like` is a step of the right shape."""
-    method = _gram_schmidt if trees.size(like) <= _UNROLLED else _cholesky_twice
+    method = _gram_schmidt if trees.size(like) <= trees.UNROLLED else _cholesky_twice
     return method(jacobian, hessian, like)
 
 

@@ -4,7 +4,7 @@ It never evaluates the objective, whose rounding error near the maximum exceeds 
 A step is judged by the slope along it instead.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -98,18 +98,22 @@ class _State(NamedTuple):
 
 def maximize(
     evaluate: Callable[[Params, Params], Proposal],
-    sets: Mapping[str, Set],
+    chart: Chart,
     start: Params,
     wanted: Array,
-    singular: float = 0.0,
+    *,
+    newton: bool,
+    wary: bool,
 ) -> tuple[Params, Array, Array]:
     """Maximise each `wanted` problem of a batch. Returns parameters, `Status` and noise.
 
-    `evaluate(params, arrived_by)` is `propose` over the batch. A problem whose independence at
-    the start is not above `singular` is not identified. A finished problem stays as it is, so no
-    answer depends on its neighbours.
+    A finished problem stays as it is, so no answer depends on its neighbours.
+
+    Args:
+        evaluate: `propose` over the batch, from the parameters and the step that led to them.
+        newton: The information is the Hessian at the maximum, so that errors square at each step.
+        wary: Measure the noise, and test at the start that the parameters are identified.
     """
-    chart = Chart(sets)
     move = jax.vmap(chart.move)
     zero = jax.vmap(chart.zero)(start)
     blank = jnp.zeros_like(wanted, jax.tree.leaves(zero)[0].dtype)
@@ -124,25 +128,28 @@ def maximize(
         taken = jax.vmap(trees.scale)(share, old.step)
         params = move(old.params, taken)
         new = evaluate(params, taken)
-        overshot = (new.slope < -0.5 * share * old.gain) & (old.size > small)
-        accepted = jnp.isfinite(new.gain + new.size) & ~overshot
+        # Without the barrier XLA would repeat the evaluation for each value that it decides.
+        step, gain, size, slope = lax.optimization_barrier((*new[:3], new.slope))
+        noise = new.noise if wary else blank
+        overshot = (slope < -0.5 * share * old.gain) & (old.size > small)
+        accepted = (gain + size < jnp.inf) & ~overshot
 
         # The last step will be taken too, and leaves about this share of itself as error.
-        rate = jnp.where(capped | (count == 0), 1, new.size / jnp.minimum(old.size, 1))
-        stalled = (new.size < small) & (new.size >= old.size) & (count > 0)
-        settled = new.size * jnp.minimum(rate, 1) <= tolerance
-        converged = settled | stalled | (new.size < 4 * new.noise)
-        flat = (new.gain < eps**2 * jax.vmap(trees.largest)(new.step)) & (new.size > 1e-3)
+        rate = jnp.where(capped | (count == 0), 1, size / jnp.minimum(old.size, 1))
+        settled = size * jnp.minimum(size if newton else rate, 1) <= tolerance
+        stalled = (size < small) & (size >= old.size) & (count > 0)
+        flat = (gain < eps**2 * jax.vmap(trees.largest)(step)) & (size > 1e-3)
         radius = jnp.where(accepted, jnp.where(capped, 2, 1) * old.radius, share * length / 4)
         status = jnp.where(radius > eps, _RUNNING, Status.NOT_CONVERGED)
-        status = jnp.where(accepted & converged, Status.OK, status)
+        status = jnp.where(accepted & (settled | stalled | (size < 4 * noise)), Status.OK, status)
         status = jnp.where(accepted & flat, Status.BOUNDARY, status)
-        status = jnp.where((count == 0) & ~(new.independence > singular), Status.SINGULAR, status)
+        if wary:
+            identified = (count > 0) | (new.independence > 64 * eps)
+            status = jnp.where(identified, status, Status.SINGULAR)
 
         running = old.status == _RUNNING
-        kept = (params, new.step, new.gain, new.size, new.noise)
         return count + 1, _State(
-            *trees.where(running & accepted, kept, tuple(old[:5])),
+            *trees.where(running & accepted, (params, step, gain, size, noise), tuple(old[:5])),
             radius=radius,
             status=jnp.where(running, status.astype(old.status.dtype), old.status),
         )
@@ -154,4 +161,5 @@ def maximize(
     first = _State(start, zero, blank, blank, blank, blank + _FIRST_RADIUS, status)
     _, end = lax.while_loop(unfinished, iterate, (jnp.int32(0), first))
     params = trees.where(end.status == Status.OK, move(end.params, end.step), end.params)
-    return params, jnp.where(end.status == _RUNNING, Status.NOT_CONVERGED, end.status), end.noise
+    status = jnp.where(end.status == _RUNNING, Status.NOT_CONVERGED, end.status)
+    return params, status, end.noise if wary else blank

@@ -2,13 +2,18 @@
 
 import math
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from expfam_jax import trees
 from expfam_jax.special.elementary import divide, floats, log1pmx, log_ratio
+
+# One vector, or a tuple of arrays that broadcast.
+Parts = Any
 
 _BERNOULLI_NUMBERS = (
     *(1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6),
@@ -115,55 +120,70 @@ def log_poisson(x: ArrayLike, mean: ArrayLike) -> Array:
     return jnp.where(x == 0, -mean, -deviance(some, rate) - _remainder(0, some) - jnp.log(some))
 
 
-def log_beta_remainder(a: ArrayLike) -> Array:
-    """`log_beta(a)` − Σ a log(a / Σa), over the last axis.
+def log_beta_remainder(a: Parts) -> Array:
+    """`log_beta(a)` − Σ a log(a / Σa).
 
-    >>> print(f"{log_beta_remainder(jnp.array([1e6, 1e6])):.4f}")
+    >>> print(f"{log_beta_remainder((1e6, 1e6)):.4f}")
     -5.6422
     """
-    return _log_beta_remainder(*floats(a))
+    return _log_beta_remainder(_parts(a))
 
 
-def _split(a: Array, share: float) -> tuple[Array, Array]:
-    """Which entry has all but `share` of the total, if any, and the sum of the other entries."""
-    dominant = a > (1 - share) * a.sum(-1, keepdims=True)
-    return dominant, jnp.where(dominant, 0, a).sum(-1, keepdims=True)
+def _parts(a: Parts) -> Parts:
+    return tuple(floats(*a)) if isinstance(a, tuple) else floats(a)[0]
+
+
+def _sum(a: Parts) -> Array:
+    return trees.add(*a) if isinstance(a, tuple) else trees.total(a)
+
+
+def _split(a: Parts, share: float) -> tuple[Parts, Array]:
+    """Which part has all but `share` of the total, if any, and the sum of the other parts."""
+    dominant = jax.tree.map(lambda part: part > (1 - share) * _sum(a), a)
+    return dominant, _sum(jax.tree.map(lambda top, part: jnp.where(top, 0, part), dominant, a))
 
 
 @jax.custom_jvp
-def _log_beta_remainder(a: Array) -> Array:
-    return _remainder(0, a).sum(-1) - _remainder(0, a.sum(-1))
+def _log_beta_remainder(a: Parts) -> Array:
+    return _sum(jax.tree.map(partial(_remainder, 0), a)) - _remainder(0, _sum(a))
 
 
-def _remainder_slope(a: Array) -> Array:
-    # For an entry that is nearly the total, the difference cancels: use the midpoint rule.
-    total = a.sum(-1, keepdims=True)
-    dominant, rest = _split(a, float(jnp.finfo(a.dtype).eps) ** (1 / 3))
-    midpoint = -rest * _remainder(2, total - rest / 2)
-    return jnp.where(dominant, midpoint, _remainder(1, a) - _remainder(1, total))
+def _remainder_slope(a: Parts) -> Parts:
+    # For a part that is nearly the total, the difference cancels: use the midpoint rule.
+    total = _sum(a)
+    dominant, rest = _split(a, float(jnp.finfo(total.dtype).eps) ** (1 / 3))
+    midpoint, whole = -rest * _remainder(2, total - rest / 2), _remainder(1, total)
+    return jax.tree.map(lambda top, part: jnp.where(top, midpoint, _remainder(1, part) - whole), dominant, a)
 
 
-_log_beta_remainder.defjvps(lambda da, _, a: (_remainder_slope(a) * da).sum(-1))
+_log_beta_remainder.defjvps(lambda da, _, a: _sum(jax.tree.map(jnp.multiply, _remainder_slope(a), da)))
 
 
-def log_beta(a: ArrayLike) -> Array:
-    """Σ log Γ(a) − log Γ(Σa), over the last axis.
+def log_beta(a: Parts) -> Array:
+    """Σ log Γ(a) − log Γ(Σa), over the entries of one vector or over a tuple of arrays.
 
-    >>> print(f"{log_beta(jnp.array([1e6, 1.0])):.4f}")
+    >>> print(f"{log_beta((1e6, 1.0)):.4f}")
     -13.8155
     """
-    return _log_beta(*floats(a))
+    return _log_beta(_parts(a))
 
 
-def _log_shares(a: Array) -> Array:
+def _weigh_log_shares(weights: Parts, a: Parts) -> Array:
+    """Σ weights · log(a / Σa)."""
     dominant, rest = _split(a, 0.25)
-    near = -jnp.log1p(divide(rest, jnp.where(dominant, a, rest)))
-    return jnp.where(dominant, near, log_ratio(a, a.sum(-1, keepdims=True)))
+
+    def term(weight: Array, part: Array, top: Array) -> Array:
+        near = -jnp.log1p(divide(rest, jnp.where(top, part, rest)))
+        return weight * jnp.where(top, near, log_ratio(part, _sum(a)))
+
+    return _sum(jax.tree.map(term, weights, a, dominant))
 
 
 @jax.custom_jvp
-def _log_beta(a: Array) -> Array:
-    return _log_beta_remainder(a) + (a * _log_shares(a)).sum(-1)
+def _log_beta(a: Parts) -> Array:
+    return _log_beta_remainder(a) + _weigh_log_shares(a, a)
 
 
-_log_beta.defjvps(lambda da, _, a: ((_remainder_slope(a) + _log_shares(a)) * da).sum(-1))
+_log_beta.defjvps(
+    lambda da, _, a: jax.jvp(_log_beta_remainder, (a,), (da,))[1] + _weigh_log_shares(da, a)
+)

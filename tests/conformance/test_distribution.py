@@ -116,8 +116,12 @@ def test_the_ways_in_invert_the_ways_out(family, oracle, dtype):
     d = family(**params)
     for back in (given.from_natural(d.natural_params()), given.from_mean(d.mean_params())):
         assert back.batch_shape == (2,)
-        for actual, expected in zip(*map(flat, (back.natural_params(), d.natural_params())), strict=True):
-            assert actual == pytest.approx(expected, abs=float(1e3 * np.finfo(dtype).eps * max(1, abs(expected))))
+        for actual, expected in zip(
+            *map(flat, (back.natural_params(), d.natural_params())), strict=True
+        ):
+            assert actual == pytest.approx(
+                expected, abs=float(1e3 * np.finfo(dtype).eps * max(1, abs(expected)))
+            )
 
 
 @mp.workdps(DIGITS)
@@ -133,7 +137,9 @@ def test_score_and_natural_fisher(family, oracle, dtype):
             nudged[index] += step
             q = p | {name: nudged[()]}
             slope = float((oracle.log_prob(x, **q) - oracle.log_prob(x, **p)) / step)
-            assert score[name][index] == pytest.approx(slope, abs=300 * float(np.finfo(dtype).eps) * max(1, abs(slope)))
+            assert score[name][index] == pytest.approx(
+                slope, abs=300 * float(np.finfo(dtype).eps) * max(1, abs(slope))
+            )
             for changes, function in ((etas, oracle.natural), (mus, oracle.mean_params)):
                 changes.append(to_float(np.subtract(function(**q), function(**p)) / step))
     # ∇²A takes each change in η to the change in E[T], and minimal coordinates make it definite.

@@ -41,7 +41,9 @@ def assert_fitted(fit, oracle, params, x, dtype):
         exact_errors = oracle.stderr(len(rows), **exact, **fixed)
         for name in oracle.free:
             # A location is judged against its spread, where that is the larger.
-            located = np.ravel(to_float(exact_errors[name])) * (name in ("loc", "direction", "covariance"))
+            located = np.ravel(to_float(exact_errors[name])) * (
+                name in ("loc", "direction", "covariance")
+            )
             assert_accurate(fit.params[name][i], lambda v=exact[name]: v, {}, dtype, floor=located)
             assert_accurate(errors[name][i], lambda v=exact_errors[name]: v, {}, dtype)
 
@@ -75,7 +77,9 @@ def test_groups_and_weights_are_repeated_rows(family, oracle, dtype):
         by=np.repeat([10, 20, 30], N)[order],
     )
     assert fit.n.tolist() == weights.sum(1).tolist()
-    assert_fitted(fit, oracle, params, [np.repeat(*a, 0) for a in zip(x, weights, strict=True)], dtype)
+    assert_fitted(
+        fit, oracle, params, [np.repeat(*a, 0) for a in zip(x, weights, strict=True)], dtype
+    )
 
 
 def test_bad_datasets_get_their_status_and_disturb_nothing(family, oracle, dtype):

@@ -1,0 +1,123 @@
+"""Datasets of any lengths, held as arrays with axes (row, *event) and an id for each row."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from expfam_jax import statistics, trees
+from expfam_jax.data.rows import RUN, Row, Rows, Terms, chunk, redo_all
+from expfam_jax.statistics import is_compact
+from expfam_jax.trees import Tree
+
+_INSIDE: dict = {"mode": "drop", "wrap_negative_indices": False}
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Grouped(Rows):
+    """Rows are added to their group's slot in a table. A row with any other id is nobody's.
+
+    A large group has `extra` slots, over which its rows are scattered so that no run is long.
+    If there is a `selection`, it holds the positions of the only rows to read, and their number.
+    """
+
+    ids: Array
+    extra: Array
+    size: int = field(metadata={"static": True})
+    selection: tuple[Array, Array] | None = None
+    masks_are_free: ClassVar[bool] = True
+
+    @classmethod
+    def of(cls, row: Row, ids: Array, size: int) -> Self:
+        def count(index: Array, counts: Array) -> Array:
+            part, _, fresh = chunk(ids, index, length, 0)
+            return counts.at[part].add(fresh.astype(counts.dtype), **_INSIDE)
+
+        length = trees.block_size(len(ids), 2)
+        counts = lax.fori_loop(0, -(-len(ids) // length), count, jnp.zeros(size, jnp.int32))
+        return cls(row, ids, counts // RUN, size)
+
+    def _map(self, terms: Callable, row: Row, ids: Array, each: Tree) -> Tree:
+        return jax.vmap(terms)(row, jax.tree.map(lambda a: jnp.take(a, ids, 0, mode="clip"), each))
+
+    def total(self, terms: Terms, each: Tree) -> tuple[Tree, Array]:
+        first = self.size + jnp.cumsum(self.extra) - self.extra
+        slots, crowded = self.size + len(self.ids) // RUN, self.extra.any()
+        one = jax.eval_shape(terms, trees.entry(self.row), trees.entry(each))[0]
+        one = jax.eval_shape(statistics.dense, one)
+        length = trees.block_size(len(self.ids), trees.size(one))
+
+        def add(index: Array, tables: Tree) -> Tree:
+            (row, ids), positions, fresh = self._chunk(index, length)
+            values, bad = self._map(terms, row, ids, each)
+            leaves, structure = jax.tree.flatten(values, is_leaf=is_compact)
+            leaves[0] = statistics.spoiled(bad, leaves[0])
+
+            def scattered() -> Array:
+                draw = positions.astype(jnp.uint32) * np.uint32(0x9E3779B1) >> 8
+                extra, start = (jnp.take(a, ids, mode="clip") for a in (self.extra, first))
+                choice = (draw.astype(jnp.float32) / 2**24 * (extra + 1).astype(jnp.float32)).astype(ids.dtype)
+                return jnp.where(choice >= extra, ids, start + choice)
+
+            slot = lax.cond(crowded, scattered, lambda: ids)
+            slot = jnp.where(fresh & (ids >= 0) & (ids < self.size), slot, slots)
+            return jax.tree.map(
+                lambda table, a: a.add_to(table, slot) if is_compact(a) else table.at[slot].add(a, **_INSIDE),
+                tables,
+                structure.unflatten(leaves),
+            )
+
+        count = len(self.ids) if self.selection is None else self.selection[1]
+        empty = jax.tree.map(lambda a: jnp.zeros((slots, *a.shape), a.dtype), one)
+        tables = lax.fori_loop(0, -(-count // length), add, empty)
+        spare = jnp.arange(self.size, slots, dtype=first.dtype)
+        owner = jnp.repeat(jnp.arange(self.size + 1), jnp.append(self.extra, len(spare)), total_repeat_length=len(spare))
+
+        def gather(table: Array) -> Array:
+            """A group's slots are alike, so adding up how they differ loses nothing."""
+            own = table[: self.size]
+            differences = table[self.size :] - jnp.take(own, owner, 0, mode="clip")
+            copies = trees.leading(self.extra + 1, own).astype(own.dtype)
+            return copies * own + jnp.zeros_like(own).at[owner].add(differences, **_INSIDE)
+
+        sums = jax.tree.map(gather, tables)
+        return sums, jax.vmap(trees.finite)(sums)
+
+    def _chunk(self, index: Array, length: int) -> tuple[Tree, Array, Array]:
+        rows = self.row, self.ids
+        if self.selection is None:
+            return chunk(rows, index, length, 0)
+        positions, ranks, fresh = chunk(self.selection[0], index, length, 0)
+        part = jax.tree.map(lambda a: jnp.take(a, positions, 0, mode="clip"), rows)
+        return part, positions, fresh & (ranks < self.selection[1])
+
+    def largest(self, terms: Callable[[Row, Tree], Tree], each: Tree) -> Tree:
+        values = self._map(terms, self.row, self.ids, each)
+        return jax.tree.map(lambda a: jax.ops.segment_max(a, self.ids, self.size), values)
+
+    def spread(self, each: Array) -> Array:
+        return each.at[self.ids].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+
+    def redo(self, needed: Array, function: Callable, each: Tree, results: Tree) -> Tree:
+        count = len(self.ids)
+        length = trees.block_size(count, 2)
+
+        def select(index: Array, selection: tuple[Array, Array]) -> tuple[Array, Array]:
+            ids, positions, fresh = chunk(self.ids, index, length, 0)
+            wanted = fresh & dataclasses.replace(self, ids=ids).spread(needed)
+            ranks = selection[1] + jnp.cumsum(wanted, dtype=jnp.int32)
+            places = jnp.where(wanted, ranks - 1, count)
+            return selection[0].at[places].set(positions.astype(jnp.int32), **_INSIDE), ranks[-1]
+
+        def selected() -> Tree:
+            none = jnp.zeros(count, jnp.int32), jnp.int32(0)
+            selection = lax.fori_loop(0, -(-count // length), select, none)
+            return function(dataclasses.replace(self, selection=selection), each)
+
+        return redo_all(needed, selected if length < count else lambda: function(self, each), results)
