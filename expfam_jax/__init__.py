@@ -1,6 +1,7 @@
 """Exponential families in JAX: declare a distribution, and fit very many datasets at once."""
 
 from expfam_jax import sets, special, statistics
+from expfam_jax.core.check import DeclarationError, check
 from expfam_jax.core.declaration import Affine, Form, Spelling
 from expfam_jax.core.distribution import Distribution
 from expfam_jax.core.family import Family
@@ -16,7 +17,45 @@ from expfam_jax.families.normal import (
     normal,
 )
 from expfam_jax.families.proportions import beta, dirichlet
-from expfam_jax.solvers.status import Status
 from expfam_jax.inference.fit import fit
 from expfam_jax.inference.result import Fit, FitError, FitWarning
-from expfam_jax.core.check import DeclarationError, check
+from expfam_jax.solvers.status import Status
+
+__all__ = [
+    "Affine",
+    "DeclarationError",
+    "Distribution",
+    "Family",
+    "Fit",
+    "FitError",
+    "FitWarning",
+    "Form",
+    "Spelling",
+    "Status",
+    "bernoulli",
+    "beta",
+    "binomial",
+    "categorical",
+    "check",
+    "chi_squared",
+    "dirichlet",
+    "exponential",
+    "fit",
+    "gamma",
+    "geometric",
+    "inverse_gaussian",
+    "laplace",
+    "lognormal",
+    "multinomial",
+    "multivariate_normal",
+    "negative_binomial",
+    "normal",
+    "pareto",
+    "poisson",
+    "sets",
+    "special",
+    "statistics",
+    "von_mises",
+    "von_mises_fisher",
+    "weibull",
+]

@@ -1,5 +1,6 @@
 """Turning what users hold into arrays of numbers, with NaN for whatever is missing."""
 
+import math
 from typing import Any
 
 import jax
@@ -81,6 +82,12 @@ def _from_column(column: nw.Series, name: str) -> np.ndarray:
     if (column.dtype.is_numeric() or column.dtype == nw.Boolean) and column.null_count():
         column = column.cast(nw.Float32 if column.dtype == nw.Float32 else nw.Float64)
     return as_array(column.to_numpy(), name)
+
+
+def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """An empty array that starts where JAX can use its memory without a copy."""
+    raw = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % 64)
 
 
 def is_traced(tree: Any) -> bool:

@@ -99,8 +99,20 @@ class Interval(Set):
         (x,) = floats(x)
         # Comparing with the largest float, and not with infinity, lets XLA vectorise the test.
         most = float(jnp.finfo(x.dtype).max)
-        above = x >= self.low if self.closed[0] else x >= -most if _is_infinite(self.low) else x > self.low
-        below = x <= self.high if self.closed[1] else x <= most if _is_infinite(self.high) else x < self.high
+        above = (
+            x >= self.low
+            if self.closed[0]
+            else x >= -most
+            if _is_infinite(self.low)
+            else x > self.low
+        )
+        below = (
+            x <= self.high
+            if self.closed[1]
+            else x <= most
+            if _is_infinite(self.high)
+            else x < self.high
+        )
         return above & below
 
     def interior(self, x: Any) -> Array:

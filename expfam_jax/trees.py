@@ -15,9 +15,6 @@ Tree: TypeAlias = Any
 Params: TypeAlias = dict[str, Any]
 Shape: TypeAlias = tuple[int, ...]
 
-# Up to this many entries, arithmetic is written out entry by entry.
-UNROLLED = 6
-
 
 def add(*trees: Tree) -> Tree:
     return jax.tree.map(lambda *leaves: functools.reduce(operator.add, leaves), *trees)
@@ -31,13 +28,12 @@ def scale(factor: Any, tree: Tree) -> Tree:
     return jax.tree.map(lambda leaf: factor * leaf, tree)
 
 
-def total(array: Array) -> Array:
-    """The sum of all entries. A short vector's is written out, so that it runs across a batch."""
-    return add(*array) if array.ndim == 1 and 0 < len(array) <= UNROLLED else jnp.sum(array)
-
-
 def dot(a: Tree, b: Tree) -> Array:
-    return add(*jax.tree.leaves(jax.tree.map(lambda x, y: total(x * y), a, b)))
+    # Leaves of one shape share a reduction, which is what costs when they are short.
+    products: dict[Shape, list[Array]] = {}
+    for product in jax.tree.leaves(jax.tree.map(operator.mul, a, b)):
+        products.setdefault(product.shape, []).append(product)
+    return add(*(jnp.sum(add(*alike)) for alike in products.values()))
 
 
 def largest(tree: Tree) -> Array:
@@ -151,6 +147,7 @@ def block_size(count: int, width: int) -> int:
     """
     numbers = 2**17 if jax.default_backend() == "cpu" else 2**26
     blocks = -(-count // max(1, numbers // max(width, 1)))
+    blocks = next((n for n in range(max(blocks, 1), 2 * blocks) if count % n == 0), blocks)
     return -(-count // blocks) if count else 0
 
 

@@ -1,0 +1,1 @@
+"""Families, distributions and what is derived from the log-partition."""

@@ -163,6 +163,18 @@ def _claims(member: Member) -> Iterator[Claim]:
         jnp.zeros(()),
     )
 
+    if declaration.stable.screens:
+        trials = np.array([-1e30, -2, -1, -0.5, 0, 0.5, 1, 2, 1e30, np.inf, -np.inf, np.nan])
+        points = jnp.asarray(trials).reshape(-1, *[1] * (x.ndim - 1)) * jnp.ones(x.shape[1:])
+        unseen = jax.vmap(
+            lambda x: trees.finite(member.statistics(x)) & ~member.support().interior(x)
+        )
+        yield (
+            "screens is set, but T is finite off the support",
+            unseen(points).any(),
+            jnp.asarray(False),
+        )
+
     stable = member.stable()
     for name, function in (("x", lambda x: x), ("log_x", jnp.log), ("log_base", stable.log_base)):
         if read := getattr(declaration.affine, name, None):

@@ -139,7 +139,7 @@ class Family:
             operator.index(dim) < 1 or self.dim or not self.declaration.needs_dim
         ):
             raise ValueError("dim must be positive, given once, and for a family with vectors")
-        family = self.tree_unflatten((self.declaration, dim or self.dim), [self.fixed | values])
+        family = self._with(self.fixed | values, dim or self.dim)
         family._dim({})
         self._refuse(_valid(family, values, gaps=True))
         return family
@@ -183,6 +183,9 @@ class Family:
         family = object.__new__(cls)
         (family.declaration, family.dim), (family.fixed,) = static, leaves
         return family
+
+    def _with(self, fixed: Params, dim: int | None) -> Family:
+        return self.tree_unflatten((self.declaration, dim), [fixed])
 
     def _choices(self, names: Any = None) -> str:
         declaration = self.declaration
@@ -286,8 +289,11 @@ def _valid(family: Family, values: Params, gaps: bool = False) -> dict[str, Arra
     """Whether all of each parameter is in its set. An array may have `gaps`: missing entries."""
 
     def valid(set_: Set, value: Array) -> Array:
-        missing = gaps and value.ndim > set_.ndim
-        one = lambda v: set_.contains(v) | (jnp.isnan(v).any() & missing)  # noqa: E731
+        def one(entry: Array) -> Array:
+            return set_.contains(entry) | (
+                jnp.isnan(entry).any() & (gaps and value.ndim > set_.ndim)
+            )
+
         return trees.broadcast_map(one, (value.astype(float_type(value)),), (set_.ndim,)).all()
 
     return {name: valid(family.declaration.sets[name], value) for name, value in values.items()}
@@ -297,21 +303,14 @@ def _valid(family: Family, values: Params, gaps: bool = False) -> dict[str, Arra
 def _build(family: Family, params: Params) -> tuple[Family, Params, dict[str, Array]]:
     """Give all values one batch rank, so that they still line up after vmap stacks them."""
     values = family.fixed | params
-    dtype, rank = float_type(*values.values()), len(family._batch_shape(params))
-    family._blank(dtype, family._dim(params)).shapes()
+    dtype, dim = float_type(*values.values()), family._dim(params)
+    family._blank(dtype, dim).shapes()
+    rank = len(family._batch_shape(params))
     for name, ndim in family._ndims(values).items():
-        value = (
-            values[name]
-            if values[name].dtype == float_type(values[name])
-            else values[name].astype(dtype)
-        )
+        value = values[name] if values[name].dtype.kind == "f" else values[name].astype(dtype)
         values[name] = value[(None,) * (rank + ndim - value.ndim)]
     fixed = {name: values.pop(name) for name in family.fixed}
-    return (
-        Family.tree_unflatten((family.declaration, family.dim), [fixed]),
-        values,
-        _valid(family, values),
-    )
+    return family._with(fixed, family.dim), values, _valid(family, values)
 
 
 @partial(jax.jit, static_argnums=(0, 1))

@@ -1,0 +1,1 @@
+"""From what users hold to rows that can be summed."""

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from expfam_jax import trees
-from expfam_jax.arrays import as_array, float_type, is_traced
+from expfam_jax.arrays import aligned, as_array, float_type, is_traced
 from expfam_jax.core.family import Family
 from expfam_jax.data import groups
 from expfam_jax.data.dense import Dense
@@ -31,6 +31,19 @@ class Labels:
     groups: dict[str, np.ndarray] = field(default_factory=dict)
     columns: tuple[Any, ...] = ()
     backend: Any = "pandas"
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Labels)
+            and self._outline() == other._outline()
+            and all(map(np.array_equal, self.groups.values(), other.groups.values()))
+        )
+
+    def __hash__(self) -> int:
+        return hash(self._outline())
+
+    def _outline(self) -> tuple:
+        return tuple(self.groups), self.columns, self.backend
 
 
 NO_LABELS = Labels()
@@ -78,8 +91,7 @@ def _keep(array: Any) -> Any:
         return array
     if array.nbytes < 2**16:
         return array.copy()
-    raw = np.empty(array.nbytes + 64, np.uint8)
-    copy = np.ndarray(array.shape, array.dtype, raw, -raw.ctypes.data % 64)
+    copy = aligned(array.shape, array.dtype)
     copy[...] = array
     return copy
 
@@ -170,6 +182,12 @@ def frame(family: Family, data: Dataset) -> Frame:
     shapes = {"x": shape[:cut]} | family._batch_shapes({})
     if data.weights is not None:
         shapes["weights"] = _weight_shape(data.weights, cut, axis)
+    for name, other in shapes.items():
+        if cut == 1 and other == (shape[0], 1) and shape[0] > 1:
+            raise ValueError(
+                f"{name} of shape {other} is ambiguous: flatten it for one value per observation, "
+                f"or pass x[None] for {shape[0]} datasets"
+            )
     common = trees.broadcast_shapes(shapes)
     if common[axis - cut] != shape[axis]:
         raise ValueError(f"x has {shape[axis]} observations, but the shapes {shapes} imply more")
@@ -209,6 +227,9 @@ def arrange(family: Family, data: Dataset) -> tuple[Rows, Params, Shape]:
         return Dense(row), shared, batch
 
     each, size = data.num_groups, math.prod(batch) * data.num_groups
+    if not size:
+        row, shared = jax.tree.map(lambda a: a[:0], (row, shared))
+        return Dense(row), shared, (*batch, each)
     ids = jnp.asarray(data.ids if n else [-1]).astype(jnp.int32)
     if len(row.x) == 1:
         ids = ids[None]

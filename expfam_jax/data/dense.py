@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from expfam_jax import trees
-from expfam_jax.data.rows import RUN, Row, Rows, Terms, chunk, redo_all
+from expfam_jax.data.rows import RUN, Row, Rows, Terms, chunk, enlist, redo_all
 from expfam_jax.statistics import Compact, is_compact
 from expfam_jax.trees import Tree
 
@@ -68,14 +68,15 @@ class Dense(Rows):
         length = trees.block_size(count, trees.size(trees.entry(self.row)))
 
         def gathered() -> Tree:
-            order = jnp.flatnonzero(needed, size=count + length, fill_value=count)
+            none = jnp.full(count + length, count, jnp.int32), jnp.int32(0)
+            order, found = enlist(none, needed, jnp.arange(count))
 
             def block(index: Array, results: Tree) -> Tree:
                 which = lax.dynamic_slice_in_dim(order, index * length, length)
                 part = function(*jax.tree.map(lambda a: a.at[which].get(mode="clip"), (self, each)))
                 return jax.tree.map(lambda a, b: a.at[which].set(b, mode="drop"), results, part)
 
-            return lax.fori_loop(0, -(-needed.sum(dtype=order.dtype) // length), block, results)
+            return lax.fori_loop(0, -(-found // length), block, results)
 
         if length == count:
             return redo_all(needed, lambda: function(self, each), results)

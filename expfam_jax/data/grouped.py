@@ -11,11 +11,9 @@ import numpy as np
 from jax import Array, lax
 
 from expfam_jax import statistics, trees
-from expfam_jax.data.rows import RUN, Row, Rows, Terms, chunk, redo_all
+from expfam_jax.data.rows import INSIDE, RUN, Row, Rows, Terms, chunk, enlist, redo_all
 from expfam_jax.statistics import is_compact
 from expfam_jax.trees import Tree
-
-_INSIDE: dict = {"mode": "drop", "wrap_negative_indices": False}
 
 
 @jax.tree_util.register_dataclass
@@ -37,7 +35,7 @@ class Grouped(Rows):
     def of(cls, row: Row, ids: Array, size: int) -> Self:
         def count(index: Array, counts: Array) -> Array:
             part, _, fresh = chunk(ids, index, length, 0)
-            return counts.at[part].add(fresh.astype(counts.dtype), **_INSIDE)
+            return counts.at[part].add(fresh.astype(counts.dtype), **INSIDE)
 
         length = trees.block_size(len(ids), 2)
         counts = lax.fori_loop(0, -(-len(ids) // length), count, jnp.zeros(size, jnp.int32))
@@ -62,13 +60,17 @@ class Grouped(Rows):
             def scattered() -> Array:
                 draw = positions.astype(jnp.uint32) * np.uint32(0x9E3779B1) >> 8
                 extra, start = (jnp.take(a, ids, mode="clip") for a in (self.extra, first))
-                choice = (draw.astype(jnp.float32) / 2**24 * (extra + 1).astype(jnp.float32)).astype(ids.dtype)
+                choice = (
+                    draw.astype(jnp.float32) / 2**24 * (extra + 1).astype(jnp.float32)
+                ).astype(ids.dtype)
                 return jnp.where(choice >= extra, ids, start + choice)
 
             slot = lax.cond(crowded, scattered, lambda: ids)
             slot = jnp.where(fresh & (ids >= 0) & (ids < self.size), slot, slots)
             return jax.tree.map(
-                lambda table, a: a.add_to(table, slot) if is_compact(a) else table.at[slot].add(a, **_INSIDE),
+                lambda table, a: (
+                    a.add_to(table, slot) if is_compact(a) else table.at[slot].add(a, **INSIDE)
+                ),
                 tables,
                 structure.unflatten(leaves),
             )
@@ -77,14 +79,18 @@ class Grouped(Rows):
         empty = jax.tree.map(lambda a: jnp.zeros((slots, *a.shape), a.dtype), one)
         tables = lax.fori_loop(0, -(-count // length), add, empty)
         spare = jnp.arange(self.size, slots, dtype=first.dtype)
-        owner = jnp.repeat(jnp.arange(self.size + 1), jnp.append(self.extra, len(spare)), total_repeat_length=len(spare))
+        owner = jnp.repeat(
+            jnp.arange(self.size + 1),
+            jnp.append(self.extra, len(spare)),
+            total_repeat_length=len(spare),
+        )
 
         def gather(table: Array) -> Array:
             """A group's slots are alike, so adding up how they differ loses nothing."""
             own = table[: self.size]
             differences = table[self.size :] - jnp.take(own, owner, 0, mode="clip")
             copies = trees.leading(self.extra + 1, own).astype(own.dtype)
-            return copies * own + jnp.zeros_like(own).at[owner].add(differences, **_INSIDE)
+            return copies * own + jnp.zeros_like(own).at[owner].add(differences, **INSIDE)
 
         sums = jax.tree.map(gather, tables)
         return sums, jax.vmap(trees.finite)(sums)
@@ -111,13 +117,13 @@ class Grouped(Rows):
         def select(index: Array, selection: tuple[Array, Array]) -> tuple[Array, Array]:
             ids, positions, fresh = chunk(self.ids, index, length, 0)
             wanted = fresh & dataclasses.replace(self, ids=ids).spread(needed)
-            ranks = selection[1] + jnp.cumsum(wanted, dtype=jnp.int32)
-            places = jnp.where(wanted, ranks - 1, count)
-            return selection[0].at[places].set(positions.astype(jnp.int32), **_INSIDE), ranks[-1]
+            return enlist(selection, wanted, positions)
 
         def selected() -> Tree:
             none = jnp.zeros(count, jnp.int32), jnp.int32(0)
             selection = lax.fori_loop(0, -(-count // length), select, none)
             return function(dataclasses.replace(self, selection=selection), each)
 
-        return redo_all(needed, selected if length < count else lambda: function(self, each), results)
+        return redo_all(
+            needed, selected if length < count else lambda: function(self, each), results
+        )

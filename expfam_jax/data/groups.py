@@ -6,7 +6,7 @@ import jax
 import narwhals as nw
 import numpy as np
 
-from expfam_jax.arrays import is_missing
+from expfam_jax.arrays import aligned, is_missing
 
 
 def encode(by: Any) -> tuple[np.ndarray, dict[str, np.ndarray]]:
@@ -78,7 +78,7 @@ def _rank(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         low, high = values.min(), values.max()
         if int(high) - int(low) < min(4 * len(values), 2**31 - 1) and values.itemsize >= 4:
             # Integers in a narrow range need neither sorting nor hashing.
-            ids = np.subtract(values, low, out=np.empty(len(values), np.int32), casting="unsafe")
+            ids = np.subtract(values, low, out=aligned(values.shape, np.int32), casting="unsafe")
             seen = np.zeros(int(high) - int(low) + 1, bool)
             seen[ids] = True
             labels = np.flatnonzero(seen).astype(values.dtype) + low

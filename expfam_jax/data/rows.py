@@ -18,6 +18,8 @@ from expfam_jax.trees import Params, Tree
 
 # The most terms that are ever added one after another.
 RUN = 1024
+# Options for an indexed update that ignores every index out of range.
+INSIDE: dict = {"mode": "drop", "wrap_negative_indices": False}
 
 
 class Row(NamedTuple):
@@ -66,6 +68,14 @@ def chunk(rows: Tree, index: Any, length: int, axis: int) -> tuple[Tree, Array, 
     part = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, start, length, axis), rows)
     positions = start + jnp.arange(length, dtype=start.dtype)
     return part, positions, positions >= index * length
+
+
+def enlist(listed: tuple[Array, Array], wanted: Array, items: Array) -> tuple[Array, Array]:
+    """Append the wanted items to a list, which is held as an array and its length so far."""
+    array, length = listed
+    ends = length + jnp.cumsum(wanted, dtype=length.dtype)
+    places = jnp.where(wanted, ends - 1, len(array))
+    return array.at[places].set(items.astype(array.dtype), **INSIDE), ends[-1]
 
 
 def redo_all(needed: Array, function: Callable[[], Tree], results: Tree) -> Tree:

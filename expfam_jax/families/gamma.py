@@ -51,8 +51,12 @@ def _from_plain(t: Pair) -> Tree:
 def _guess(t: Tree, pivot: Array) -> Params:
     """A minimax rational function of s = log(mean) − mean(log), within 1e-6 above shape 0.03."""
     s = log1pmx(t[1]) - t[0]
-    top = 0.5 + s * (1.52551869 + s * (2.21335993 + s * (1.24641963 + s * (0.1811903 + s * 0.00454744193))))
-    bottom = 1 + s * (2.71778066 + s * (3.62996394 + s * (1.65991383 + s * (0.200618552 + s * 0.00457881936))))
+    top = 0.5 + s * (
+        1.52551869 + s * (2.21335993 + s * (1.24641963 + s * (0.1811903 + s * 0.00454744193)))
+    )
+    bottom = 1 + s * (
+        2.71778066 + s * (3.62996394 + s * (1.65991383 + s * (0.200618552 + s * 0.00457881936)))
+    )
     shape = jnp.where(s > 0, top / (s * bottom), jnp.inf)
     return {"shape": shape, "rate": shape / (pivot * (1 + t[1]))}
 

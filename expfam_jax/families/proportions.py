@@ -21,7 +21,7 @@ _each = jax.tree.map
 
 
 def _sum(parts: Parts) -> Array:
-    return trees.add(*map(trees.total, jax.tree.leaves(parts)))
+    return trees.add(*map(jnp.sum, jax.tree.leaves(parts)))
 
 
 def _less_shares(parts: Parts, pivot: Parts) -> Parts:
@@ -34,7 +34,9 @@ def _statistics(x: Parts, pivot: Parts) -> Tree:
 
 def _log_partition(eta: Tree, pivot: Parts) -> Array:
     alpha, shares = eta[0], trees.scale(_sum(eta[0]), pivot)
-    return log_beta_remainder(alpha) + _sum(_each(deviance, alpha, shares, _less_shares(eta[1], pivot)))
+    return log_beta_remainder(alpha) + _sum(
+        _each(deviance, alpha, shares, _less_shares(eta[1], pivot))
+    )
 
 
 def _log_x(t: Tree, pivot: Parts) -> Parts:
@@ -45,7 +47,11 @@ def _from_plain(t: Parts) -> Tree:
     gap = jnp.log(_sum(_each(lambda mean_log: jnp.exp(possible(mean_log)), t)))
     log_pivot = _each(lambda mean_log: possible(mean_log) - gap, t)
     pivot = _each(jnp.exp, log_pivot)
-    return pivot, (trees.subtract(t, log_pivot), trees.zeros_like(t)), (trees.dot(pivot, t) - 1) / gap
+    return (
+        pivot,
+        (trees.subtract(t, log_pivot), trees.zeros_like(t)),
+        (trees.dot(pivot, t) - 1) / gap,
+    )
 
 
 def _guess(t: Tree, pivot: Parts) -> Parts:

@@ -10,7 +10,6 @@ import numpy as np
 from jax import Array
 
 from expfam_jax import trees
-from expfam_jax.arrays import is_traced
 from expfam_jax.core.family import Family
 from expfam_jax.data import dataset
 from expfam_jax.data.dataset import Dataset
@@ -55,7 +54,7 @@ def fit(
     if family.declaration.needs_dim:
         family = dataset.with_size(family, data)
     params, n, status, estimate = at_full_precision(_fit, data.x, family, data)
-    if not is_traced(status) and np.asarray(status).any():
+    if not isinstance(status, jax.core.Tracer) and np.count_nonzero(np.asarray(status)):
         warnings.warn(report.failures(status), FitWarning, stacklevel=2)
     return Fit(family, params, status, n, estimate, data, labels, status.ndim)
 

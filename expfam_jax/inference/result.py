@@ -106,7 +106,9 @@ class Fit:
         3.750 ± 1.352
         """
         deviations, given = self._compute(_deviations)
-        blank = self.family._blank(float_type(*self.params.values()), self.family._dim({}, 1))
+        blank = self.family._blank(
+            float_type(*self.params.values()), self.family._dim(self.params) or 1
+        )
         required = [
             p for p in inspect.signature(function).parameters.values() if p.default is p.empty
         ]
@@ -262,6 +264,7 @@ def _interval(family: Family, params: Params, errors: Params, status: Array, z: 
 def _distribution(family: Family, params: Params, data: Dataset, stacked: int) -> Distribution:
     def one(family: Family, params: Params, data: Dataset) -> Distribution:
         given, params = dataset.align(family, data, params)
-        return Family.tree_unflatten((family.declaration, family.dim), [given])(**params)
+        dim = family.dim if family._dim(params) else dataset.frame(family, data).dim
+        return family._with(given, dim)(**params)
 
     return trees.vmap(one, stacked)(family, params, data)

@@ -1,7 +1,7 @@
 """From rows to each dataset's mean statistics.
 
-One plain pass serves nearly all datasets. Those with a missing or doubtful value, or whose plain
-sums cancel, are read again with masks and a pivot.
+One pass of plain sums serves nearly all datasets. Those with a missing value are read again with
+masks, and those whose plain sums cancel are read about a pivot.
 """
 
 import functools
@@ -58,7 +58,11 @@ def screen(member: Member, row: Row) -> Screened:
 
 
 def average(
-    rows: Rows, member: Callable[[Tree], Member], function: Callable, each: Tree, strict: bool = False
+    rows: Rows,
+    member: Callable[[Tree], Member],
+    function: Callable,
+    each: Tree,
+    strict: bool = False,
 ) -> tuple[Tree, Array, Array]:
     """Each dataset's weighted mean of `function(screened row, each)`, its n, and if it is sound.
 
@@ -133,49 +137,58 @@ def careful(problem: Problem, rows: Rows, given: Params) -> Reading:
     return Reading(Summary(t, pivot, typical), n, possible)
 
 
-def _quick(problem: Problem, rows: Rows, given: Params) -> Reading | None:
-    """Read with plain sums, if the family allows. `possible` says where that was enough."""
+def _unmasked(
+    rows: Rows, member: Callable[[Tree], Member], function: Callable, each: Tree
+) -> tuple[Tree, Array, Array]:
+    """`average` for datasets with nothing to set aside. Any other is not sound."""
+
+    def terms(row: Row, each: Tree) -> tuple[Tree, Array | None]:
+        bound = member(each)
+        flags = [] if bound.declaration.stable.screens else [bound.support().interior(row.x)]
+        flags += [] if row.weight is None else [row.weight >= 0]
+        weight = jnp.ones((), bound.dtype) if row.weight is None else row.weight
+        t = statistics.weighted(weight, function(bound, row.x))
+        return (t, row.weight), ~trees.every(flags) if flags else None
+
+    (sums, weight), sound = rows.total(terms, each)
+    n = jnp.full_like(sound, rows.row.x.shape[1], jnp.int32) if weight is None else weight
+    return _divide(sums, n), n, sound
+
+
+def _plain(problem: Problem, masked: bool, rows: Rows, given: Params) -> tuple[Reading, Array]:
+    """Read with no pivot. Returns the reading, `possible` where it will do, and where it is sound."""
     blank, form = problem.blank, problem.blank.form
-    plain = form.data_pivot is not None
-    if rows.row.given or (plain and not (form.from_plain and problem.whole)):
-        return None
+    bind = blank.plain().at if form.data_pivot else blank.at
 
     def mean(function: Callable[[Member, Array], Tree], values: Params) -> Tree:
-        bind = (blank.plain() if plain else blank).at
-        if rows.masks_are_free:
-            return average(rows, bind, lambda safe, _: function(safe.member, safe.x), values, True)
-
-        def terms(row: Row, values: Params) -> tuple[Tree, Array | None]:
-            member = bind(values)
-            t = function(member, row.x)
-            bad = None if form.screens else ~member.support().interior(row.x)
-            if row.weight is None:
-                return (statistics.weighted(jnp.ones((), blank.dtype), t), None), bad
-            return (statistics.weighted(row.weight, t), row.weight), (row.weight < 0) | (False if bad is None else bad)
-
-        (sums, weight), sound = rows.total(terms, values)
-        n = jnp.full_like(sound, rows.row.x.shape[1], jnp.int32) if weight is None else weight
-        return _divide(sums, n), n, sound
+        if not masked:
+            return _unmasked(rows, bind, function, values)
+        return average(rows, bind, lambda safe, _: function(safe.member, safe.x), values, True)
 
     values = given
-    if plain and "origin" in arguments(form.from_plain, 1):
+    if form.data_pivot and "origin" in arguments(form.from_plain, 1):
         # Any observation is near enough to the rest, unless a matrix's rank is at stake.
-        simple = not (blank.event_shape() or rows.masks_are_free)
-        values = given | {"origin": rows.row.x[:, 0] if simple else mean(lambda _, x: x, given)[0]}
+        averaged = masked or blank.event_shape()
+        values = given | {
+            "origin": mean(lambda _, x: x, given)[0] if averaged else rows.row.x[:, 0]
+        }
     t, n, sound = mean(
         lambda m, x: m.statistics(x - m["origin"] if m.knows("origin") else x), values
     )
-    if not plain:
-        return Reading(Summary(t, None, given), n, sound)
+    if not form.data_pivot:
+        return Reading(Summary(t, None, given), n, sound), sound
     summary, loss = jax.vmap(problem.convert)(t, values)
-    allowed = 3e-5 if blank.dtype == jnp.float32 else 1e-11
-    return Reading(summary, n, sound & (loss > 0) & (loss < allowed / jnp.finfo(blank.dtype).eps))
+    allowed = (3e-5 if blank.dtype == jnp.float32 else 1e-11) / jnp.finfo(blank.dtype).eps
+    return Reading(summary, n, sound & (loss > 0) & (loss < allowed)), sound
 
 
 def read(problem: Problem, rows: Rows, given: Params) -> Reading:
-    """Each dataset's reading, at the least cost that keeps it accurate. Not differentiable."""
-    again = functools.partial(careful, problem)
-    reading = _quick(problem, rows, given)
-    if reading is None:
+    """Each dataset's reading, by the cheapest pass that is accurate for it. Not differentiable."""
+    form, again = problem.blank.form, functools.partial(careful, problem)
+    if rows.row.given or (form.data_pivot and not (form.from_plain and problem.whole)):
         reading = trees.zeros_like(jax.eval_shape(again, rows, given))
+    else:
+        reading, sound = _plain(problem, rows.masks_are_free, rows, given)
+        if form.data_pivot and not rows.masks_are_free:
+            reading = rows.redo(~sound, lambda *a: _plain(problem, True, *a)[0], given, reading)
     return rows.redo(~reading.possible, again, given, reading)

@@ -1,0 +1,1 @@
+"""Fisher scoring, its linear algebra and its derivatives."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from expfam_jax import trees
@@ -18,6 +18,8 @@ from expfam_jax.trees import Tree
 
 Linear = Callable[[Tree], Tree]
 
+# Up to this many unknowns the algebra is unrolled, so that under vmap it runs across the batch.
+_UNROLLED = 6
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Basis:
 
 def orthonormalize(jacobian: Linear, hessian: Linear, like: Tree) -> Basis:
     """The basis for J and H, given as linear functions. `like` is a step of the right shape."""
-    method = _gram_schmidt if trees.size(like) <= trees.UNROLLED else _cholesky_twice
+    method = _gram_schmidt if trees.size(like) <= _UNROLLED else _cholesky_twice
     return method(jacobian, hessian, like)
 
 
@@ -65,19 +67,28 @@ def _axes(like: Tree) -> list[Tree]:
     ]
 
 
+def _balanced(jacobian: Linear, axis: Tree) -> tuple[Tree, Tree]:
+    """A step along the axis and its image, of a size whose square is in range in any units."""
+    image = jacobian(axis)
+    return trees.scale(1 / lax.stop_gradient(trees.largest(image)), (axis, image))
+
+
 def _gram_schmidt(jacobian: Linear, hessian: Linear, like: Tree) -> Basis:
     pairs: list[tuple[Tree, Tree]] = []
     duals, shares = [], []
     for axis in _axes(like):
-        pair, shared = (axis, jacobian(axis)), 0
+        pair, shared = _balanced(jacobian, axis), 0
         for earlier, dual in zip(pairs, duals, strict=True):
             overlap = trees.dot(pair[1], dual)
             pair, shared = trees.subtract(pair, trees.scale(overlap, earlier)), shared + overlap**2
         # H is applied after the projection, so that no large terms are left to cancel.
-        dual = hessian(pair[1])
+        # The barriers stop XLA from redoing the projections in everything that reads them.
+        pair = lax.optimization_barrier(pair)
+        dual = lax.optimization_barrier(hessian(pair[1]))
         own = trees.dot(pair[1], dual)
-        pairs.append(trees.scale(jax.lax.rsqrt(own), pair))
-        duals.append(trees.scale(jax.lax.rsqrt(own), dual))
+        pair, dual = trees.scale(lax.rsqrt(own), (pair, dual))
+        pairs.append(pair)
+        duals.append(dual)
         shares.append(own / (own + shared))
     return Basis(pairs, jnp.min(jnp.stack(shares)))
 
@@ -86,7 +97,8 @@ def _cholesky_twice(jacobian: Linear, hessian: Linear, like: Tree) -> Basis:
     """A damped Cholesky factor makes the problem well conditioned, and a second one solves it."""
     flat, unravel = ravel_pytree(like)
     eye = jnp.eye(flat.size, dtype=flat.dtype)
-    steps, diagonals = eye, []
+    first = steps = jax.vmap(lambda axis: trees.flatten(_balanced(jacobian, unravel(axis))[0]))(eye)
+    diagonals = []
     for damping in (4 * flat.size * float(jnp.finfo(flat.dtype).eps), 0):
         images = jax.vmap(lambda step: jacobian(unravel(step)))(steps)
         duals = jax.vmap(lambda image: trees.flatten(hessian(image)))(images)
@@ -94,6 +106,6 @@ def _cholesky_twice(jacobian: Linear, hessian: Linear, like: Tree) -> Basis:
         diagonals.append(jnp.diagonal(gram))
         factor = jnp.linalg.cholesky(gram * (1 + damping * eye))
         steps = jax.scipy.linalg.solve_triangular(factor, steps, lower=True)
-    independence = jnp.min(1 / (jnp.diagonal(steps) ** 2 * diagonals[0]))
+    independence = jnp.min(1 / (jnp.diagonal(steps / first) ** 2 * diagonals[0]))
     steps = jax.vmap(unravel)(steps)
     return Basis((steps, jax.vmap(jacobian)(steps)), independence)

@@ -134,7 +134,7 @@ def _parts(a: Parts) -> Parts:
 
 
 def _sum(a: Parts) -> Array:
-    return trees.add(*a) if isinstance(a, tuple) else trees.total(a)
+    return trees.add(*a) if isinstance(a, tuple) else a.sum()
 
 
 def _split(a: Parts, share: float) -> tuple[Parts, Array]:
@@ -153,10 +153,14 @@ def _remainder_slope(a: Parts) -> Parts:
     total = _sum(a)
     dominant, rest = _split(a, float(jnp.finfo(total.dtype).eps) ** (1 / 3))
     midpoint, whole = -rest * _remainder(2, total - rest / 2), _remainder(1, total)
-    return jax.tree.map(lambda top, part: jnp.where(top, midpoint, _remainder(1, part) - whole), dominant, a)
+    return jax.tree.map(
+        lambda top, part: jnp.where(top, midpoint, _remainder(1, part) - whole), dominant, a
+    )
 
 
-_log_beta_remainder.defjvps(lambda da, _, a: _sum(jax.tree.map(jnp.multiply, _remainder_slope(a), da)))
+_log_beta_remainder.defjvps(
+    lambda da, _, a: _sum(jax.tree.map(jnp.multiply, _remainder_slope(a), da))
+)
 
 
 def log_beta(a: Parts) -> Array:

@@ -1,0 +1,110 @@
+"""Fits with known parameters, shared or differing by dataset or by row."""
+
+import jax
+import numpy as np
+import pytest
+from scipy import optimize, special, stats
+
+import expfam_jax as ef
+
+from .accuracy import close
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def root(function, low, high):
+    return optimize.brentq(function, low, high, xtol=1e-300, rtol=1e-15)
+
+
+def test_normal(dtype, rng):
+    x = np.array([rng.normal(1e4, 1, 20), rng.normal(0, 1e12, 20), np.full(20, 3)], dtype)
+    loc, exact = np.array([[1e4], [0], [1]], dtype), np.float64(x)
+    fit = ef.fit(ef.normal.given(loc=loc), x)
+    scale = np.sqrt(np.mean((exact - loc) ** 2, 1))
+    close(fit.params["scale"], scale, dtype)
+    close(fit.stderr()["scale"], scale / np.sqrt(40), dtype)
+    close(fit.distribution.mean(), loc[:, 0], dtype)
+    fit = ef.fit(ef.normal.given(scale=2.0), x)
+    close(fit.params["loc"], exact.mean(1), dtype)
+    close(fit.stderr()["loc"], 2 / np.sqrt(20), dtype)
+
+
+def test_gamma(dtype, rng):
+    x = np.array([rng.gamma(3, 1, 9), 1e-20 * rng.uniform(size=9), rng.gamma(1e6, 1, 9)], dtype)
+    exact = np.float64(x)
+    shapes = [
+        root(lambda a, t=t: special.digamma(a) - t, 1e-3, 1e7) for t in np.log(exact / 2).mean(1)
+    ]
+    close(ef.fit(ef.gamma.given(scale=2.0), x).params["shape"], shapes, dtype)
+    close(ef.fit(ef.gamma.given(shape=2.0), x).params["rate"], 2 / exact.mean(1), dtype)
+
+
+def test_directions(dtype):
+    x = np.array([[2.9, -3.0, 3.1, 2.5], [0.1, -0.3, 0.2, 0.0]], dtype)
+    loc = np.angle(np.exp(1j * np.float64(x)).sum(1))
+    np.testing.assert_allclose(
+        ef.fit(ef.von_mises.given(concentration=0.1), x).params["loc"],
+        loc,
+        atol=1e3 * np.finfo(dtype).eps,
+    )
+    with pytest.warns(ef.FitWarning, match="1 BOUNDARY"):
+        fit = ef.fit(ef.von_mises.given(loc=3.0), x)
+    length = np.cos(np.float64(x[0]) - 3).mean()
+    close(
+        fit.params["concentration"],
+        [root(lambda k: special.i1e(k) / special.i0e(k) - length, 1, 100), 0],
+        dtype,
+    )
+
+
+def test_multivariate_normal_with_a_known_mean(x64, rng):
+    x = rng.normal(size=(2, 30, 5)) @ rng.normal(size=(5, 5)) + 1
+    fit = ef.fit(ef.multivariate_normal.given(loc=np.zeros(5)), x)
+    covariance = x.mT @ x / 30
+    close(fit.params["covariance"], covariance, np.float64)
+    variances = np.diagonal(covariance, 0, 1, 2)
+    exact = np.sqrt((variances[:, None] * variances[..., None] + covariance**2) / 30)
+    close(fit.stderr()["covariance"], exact, np.float64)
+
+
+def test_trials_by_row(dtype):
+    trials, x = (
+        np.array([10, 20, 5, 0, 8, np.nan, 3, 4], dtype),
+        np.array([3, 7, 5, 0, 1, 2, 0, 0], dtype),
+    )
+    by = [0, 0, 1, 1, 1, 1, 2, 2]
+    with pytest.warns(ef.FitWarning, match="1 BOUNDARY"):
+        fit = ef.fit(ef.binomial.given(trials=trials), x, by=by)
+    prob, total = np.array([10 / 30, 6 / 13, 0]), np.array([30, 13, 7])
+    close(fit.params["prob"], prob, dtype)
+    close(fit.stderr()["prob"][:2], np.sqrt(prob * (1 - prob) / total)[:2], dtype)
+    assert fit.n.tolist() == [2, 3, 2]
+    exact = stats.binom.logpmf(np.float64(x), np.float64(trials), prob[by])
+    close(fit.log_likelihood()[:2], [exact[:2].sum(), exact[2:5].sum()], dtype)
+    np.testing.assert_allclose(fit.distribution.log_prob(x), exact, atol=1e-5)
+
+
+def test_known_errors_by_row(dtype, rng):
+    scale = rng.uniform(0.1, 3, (2, 9)).astype(dtype)
+    x = (50 + scale * rng.normal(size=(2, 9))).astype(dtype)
+    fit, precision = ef.fit(ef.normal.given(scale=scale), x), np.float64(scale) ** -2
+    close(fit.params["loc"], np.average(x, 1, precision), dtype)
+    close(fit.stderr()["loc"], precision.sum(1) ** -0.5, dtype)
+    gradient = jax.jit(
+        jax.grad(lambda x: ef.fit(ef.normal.given(scale=scale), x).params["loc"].sum())
+    )
+    close(gradient(x), precision / precision.sum(1, keepdims=True), dtype)
+
+
+def test_sizes_by_row_share_one_probability(x64):
+    size, x = np.array([1.0, 5, 20]), np.array([2, 3, 40])
+    close(ef.fit(ef.negative_binomial.given(size=size), x).params["prob"], 26 / 71, np.float64)
+
+
+def test_gradient_in_a_given_value(x64):
+    x = np.array([[1.0, 2, np.nan, 5], [-1, 2, 3, 4]])
+    shape = jax.jit(jax.grad(lambda m: ef.fit(ef.pareto.given(minimum=m), x).params["shape"][0]))
+    close(shape(0.5), np.log(np.array([1, 2, 5]) / 0.5).mean() ** -2 / 0.5, np.float64)

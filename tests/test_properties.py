@@ -1,0 +1,86 @@
+"""Seeded property-based tests."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+import expfam_jax as ef
+
+from .accuracy import close
+
+pytestmark = pytest.mark.filterwarnings("ignore::expfam_jax.FitWarning")
+samples = arrays(np.float32, 12, elements=st.floats(2**-10, 2**10, width=32), unique=True)
+
+
+@given(samples, st.integers(-60, 60))
+def test_a_change_of_units_changes_only_the_scale(x, power):
+    unit = np.float32(2.0**power)
+    for family, name, sign in (
+        (ef.gamma, "rate", -1),
+        (ef.normal, "scale", 1),
+        (ef.inverse_gaussian, "shape", 1),
+    ):
+        fit = ef.fit(family, np.stack([x, x * unit]))
+        for values in (fit.params[name], fit.stderr()[name]):
+            close(values[1], values[0] * unit**sign, np.float32)
+
+
+@given(samples, arrays(np.int32, 12, elements=st.integers(0, 2)), st.permutations(range(12)))
+def test_groups_are_masked_rows_in_any_order(x, by, order):
+    grouped = ef.fit(ef.gamma, x[order], by=by[order], num_groups=3)
+    masked = ef.fit(ef.gamma, np.where(by == np.arange(3)[:, None], x, np.float32("nan")))
+    assert grouped.status.tolist() == masked.status.tolist()
+    np.testing.assert_allclose(grouped.params["shape"], masked.params["shape"], rtol=1e-4)
+
+
+@given(arrays(np.float32, (4, 5), elements=st.floats(width=32) | st.floats(0, 1, width=32)))
+def test_any_data_give_a_finite_fit_or_a_status(x):
+    for family in (ef.gamma, ef.beta, ef.normal, ef.poisson):
+        fit = ef.fit(family, x)
+        assert all(np.isfinite(v[fit.status == ef.Status.OK]).all() for v in fit.params.values())
+        assert all(np.isnan(v[~np.isin(fit.status, (0, 3))]).all() for v in fit.params.values())
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "real",
+        "positive",
+        "negative",
+        "unit_interval",
+        "circle",
+        "positive_vector",
+        "logits",
+        "simplex",
+        "positive_definite",
+    ],
+)
+@given(u=arrays(np.float32, 3, elements=st.floats(-2, 2, width=32)))
+def test_unconstrained_coordinates_reach_the_interior_and_come_back(name, u):
+    set_ = getattr(ef.sets, name)
+    u = jnp.asarray(u if set_.ndim else u[0])
+    x = set_.from_unconstrained(u)
+    assert set_.interior(x)
+    np.testing.assert_allclose(set_.to_unconstrained(x), u, atol=1e-3)
+    np.testing.assert_allclose(set_.move(x, 0 * u), x, rtol=1e-4, atol=1e-5)
+
+
+def test_a_large_batch_is_accurate_throughout():
+    """It spans several blocks, and mixes datasets that take each of the three passes."""
+    rng = np.random.default_rng(0)
+    shape, scale = 10 ** rng.uniform([[[-1]], [[-6]]], [[[4]], [[6]]], (2, 30_011, 1))
+    x = np.float32(rng.gamma(shape, scale, (30_011, 20)) + 1e-30)
+    x[rng.random(x.shape) < 0.02] = np.nan
+    exact = ef.fit(ef.gamma, np.float64(x))
+    order = rng.permutation(x.size)
+    for fit in (ef.fit(ef.gamma, x), ef.fit(ef.gamma, x.ravel()[order], by=order // 20)):
+        np.testing.assert_array_equal(fit.n, (x == x).sum(1))
+        for ours, truth in zip(
+            *map(jax.tree.leaves, ((fit.params, fit.stderr()), (exact.params, exact.stderr()))),
+            strict=True,
+        ):
+            close(ours, truth, np.float32)
