@@ -7,15 +7,11 @@ from expfam_jax.core.distribution import Distribution
 from expfam_jax.core.family import Family
 from expfam_jax.families.counts import geometric, negative_binomial, poisson
 from expfam_jax.families.directional import von_mises, von_mises_fisher
+from expfam_jax.families.exponential import exponential, laplace, pareto, weibull
 from expfam_jax.families.finite import bernoulli, binomial, categorical, multinomial
-from expfam_jax.families.gamma import chi_squared, exponential, gamma, pareto, weibull
-from expfam_jax.families.normal import (
-    inverse_gaussian,
-    laplace,
-    lognormal,
-    multivariate_normal,
-    normal,
-)
+from expfam_jax.families.gamma import chi_squared, gamma
+from expfam_jax.families.inverse_gaussian import inverse_gaussian
+from expfam_jax.families.normal import lognormal, multivariate_normal, normal
 from expfam_jax.families.proportions import beta, dirichlet
 from expfam_jax.inference.fit import fit
 from expfam_jax.inference.result import Fit, FitError, FitWarning

@@ -90,6 +90,17 @@ def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return np.ndarray(shape, dtype, raw, -raw.ctypes.data % 64)
 
 
+def private(array: Any) -> Any:
+    """A copy that later changes to the user's array cannot reach, aligned so that JAX shares it."""
+    if not isinstance(array, np.ndarray):
+        return array
+    if array.nbytes < 2**16:
+        return array.copy()
+    copy = aligned(array.shape, array.dtype)
+    copy[...] = array
+    return copy
+
+
 def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 

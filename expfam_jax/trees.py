@@ -122,12 +122,12 @@ def broadcast_map(function: Callable[..., Tree], arguments: tuple, ndims: tuple)
     along an axis that it lacks, so work that depends on it alone is done once.
     """
     leaves, structure = jax.tree.flatten(arguments)
-    cuts = [leaf.ndim - n for leaf, n in zip(leaves, structure.flatten_up_to(ndims), strict=True)]
+    cuts = [leaf.ndim - n for leaf, n in zip(leaves, jax.tree.leaves(ndims), strict=True)]
     shapes = [leaf.shape[:cut] for leaf, cut in zip(leaves, cuts, strict=True)]
     batch = np.broadcast_shapes(*shapes)
 
     def mapped(*values: Array) -> Tree:
-        return function(*structure.unflatten(values))
+        return function(*jax.tree.unflatten(structure, values))
 
     for axis in range(-1, -len(batch) - 1, -1):
         axes = [0 if len(s) >= -axis and s[axis] != 1 else None for s in shapes]

@@ -44,7 +44,7 @@ def reader(member: Member, quantity: str) -> Callable[[Tree], Array] | None:
 @functools.cache
 def _search(declaration: Declaration, dtype: Any, dim: int | None) -> dict[str, tuple]:
     """Regress each quantity on T at scattered points, and keep the exact relations."""
-    member = Member(declaration, declaration.stable, dtype, dim, {})
+    member = Member.blank(declaration, dtype, dim).stable()
 
     def probe(u: Array) -> tuple[Array, dict[str, Array]]:
         x = member.support().from_unconstrained(u)

@@ -11,9 +11,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+import numpy as np
+
 from expfam_jax.sets import Set
+from expfam_jax.trees import Params, Shape
 
 Function = Callable[..., Any]
+_RESERVED = frozenset({"dim", "pivot", "origin", "centre", "spread", "largest"})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,10 +83,13 @@ def arguments(function: Function, leading: int) -> dict[str, bool]:
 
     `**keywords` asks for everything, and is listed as "**".
     """
-    found = list(inspect.signature(function).parameters.values())[leading:]
-    named = {p.name: p.default is p.empty for p in found if p.kind < p.VAR_POSITIONAL}
-    named |= {p.name: p.default is p.empty for p in found if p.kind == p.KEYWORD_ONLY}
-    return named | {"**": False for p in found if p.kind == p.VAR_KEYWORD}
+    names = {}
+    for p in list(inspect.signature(function).parameters.values())[leading:]:
+        if p.kind == p.VAR_KEYWORD:
+            names["**"] = False
+        elif p.kind != p.VAR_POSITIONAL:
+            names[p.name] = p.default is p.empty
+    return names
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -139,6 +146,26 @@ class Declaration:
         """The names, in the order in which their parameters were declared."""
         return sorted(names, key=lambda name: list(self.params).index(self.first(name)))
 
+    def ndims(self, values: Params) -> dict[str, int]:
+        """How many axes make one value of each parameter."""
+        return {name: self.sets[name].ndim for name in values}
+
+    def batch_shapes(self, values: Params) -> dict[str, Shape]:
+        return {
+            name: np.shape(values[name])[: -n or None] for name, n in self.ndims(values).items()
+        }
+
+    def dim(self, values: Params, dim: int | None) -> int | None:
+        """The length of the family's vectors, on which the values and `dim` must agree."""
+        for name, value in values.items():
+            set_, shape = self.sets[name], np.shape(value)
+            if shape and 0 in set_.shape(0):
+                dim = dim or shape[-1]
+            if set_.ndim and (shape[-set_.ndim :] != set_.shape(dim or 0) or not shape[-1]):
+                needed = str(set_.shape(dim or -1)).replace("-1", "d")
+                raise ValueError(f"{self.name}: {name} has shape {shape}, but must end in {needed}")
+        return dim
+
     @functools.cached_property
     def structural(self) -> frozenset[str]:
         """The parameters that enter other than through η. Each value makes another family."""
@@ -160,9 +187,6 @@ class Declaration:
         if isinstance(self.support, Set):
             return self.support
         return self.support(**dict.fromkeys(arguments(self.support, 0), 1))
-
-
-_RESERVED = frozenset({"dim", "pivot", "origin", "centre", "spread", "largest"})
 
 
 def complete(form: Form | None, plain: Form) -> Form:

@@ -6,13 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.flatten_util import ravel_pytree
 
 from expfam_jax import statistics, trees
 from expfam_jax.core import quadrature
 from expfam_jax.core.affine import reader
 from expfam_jax.core.member import Member
-from expfam_jax.solvers.linalg import Linear
+from expfam_jax.solvers import linalg
 from expfam_jax.trees import Params, Tree
 
 
@@ -53,6 +52,13 @@ def mean_params(member: Member) -> Tree:
     return jax.grad(member.log_partition)(member.natural())
 
 
+def integrates(member: Member, function: Callable) -> bool:
+    """Whether the function is one that takes a numerical integral for this family."""
+    quantities: dict = {mean: ("x", "log_x"), variance: ("x", "log_x"), entropy: ("log_base",)}
+    stable = member.origin().stable()
+    return function in quantities and not any(reader(stable, q) for q in quantities[function])
+
+
 def _marginals(member: Member, function: Callable[[Member], Tree]) -> Tree:
     """A function of the distribution of each entry of X."""
     declaration = member.declaration
@@ -63,20 +69,15 @@ def _marginals(member: Member, function: Callable[[Member], Tree]) -> Tree:
         )
     family, params = declaration.marginal
     each = jax.tree.map(lambda v: jnp.broadcast_to(v, member.event_shape()), member.call(params))
-    blank = Member(family.declaration, family.declaration.plain, member.dtype, None, {})
+    blank = Member.blank(family.declaration, member.dtype, None)
     return jax.vmap(lambda values: function(blank.at(values)))(each)
 
 
 def _by_entry(function: Callable[[Tree], Array], read: Callable, like: Tree) -> Array:
     """`function(e)` for the coefficients e of each entry of an affine function of T."""
     value, pull = jax.vjp(read, trees.zeros_like(like))
-    axes = jnp.eye(value.size, dtype=value.dtype).reshape(value.size, *value.shape)
-    results = (
-        function(*pull(axes[0]))
-        if value.ndim == 0
-        else jax.vmap(lambda a: function(*pull(a)))(axes)
-    )
-    return results.reshape(value.shape)
+    axes = jnp.eye(value.size, dtype=value.dtype).reshape(value.shape * 2)
+    return trees.vmap(lambda axis: function(*pull(axis)), value.ndim)(axes)
 
 
 def _curvature(member: Member, eta: Tree, direction: Tree) -> Array:
@@ -130,12 +131,12 @@ def variance(member: Member) -> Array:
     eta = member.natural()
     if read := reader(member, "x"):
         # Holding the unread leaves of η fixed keeps each entry's cost to that of the read ones.
-        leaves, structure = jax.tree.flatten(eta)
-        moving = trees.reads(read, eta)
+        moving = jax.tree.unflatten(jax.tree.structure(eta), trees.reads(read, eta))
 
-        def log_partition(eta: Tree) -> Array:
-            parts = zip(jax.tree.leaves(eta), leaves, moving, strict=True)
-            return member.log_partition(structure.unflatten(a if m else b for a, b, m in parts))
+        def log_partition(new: Tree) -> Array:
+            return member.log_partition(
+                jax.tree.map(lambda m, a, b: a if m else b, moving, new, eta)
+            )
 
         hessian = jax.linearize(jax.grad(log_partition), eta)[1]
         return _by_entry(lambda e: trees.dot(e, hessian(e)), read, eta)
@@ -184,24 +185,15 @@ def score(member: Member, x: Array, names: tuple[str, ...]) -> Params:
     return trees.where(defined, gradient({name: member[name] for name in names}), np.nan)
 
 
-def _gram(jacobian: Linear, hessian: Linear, like: Tree) -> Array:
-    flat, unravel = ravel_pytree(like)
-    images = jax.vmap(lambda axis: jacobian(unravel(axis)))(jnp.eye(flat.size, dtype=flat.dtype))
-    duals = jax.vmap(lambda image: trees.flatten(hessian(image)))(images)
-    matrix = jnp.matmul(jax.vmap(trees.flatten)(images), duals.T, precision="highest")
-    return (matrix + matrix.T) / 2
-
-
 def fisher(member: Member, names: tuple[str, ...], coords: str) -> Array:
     """JᵀHJ, where H = ∇²A and J is the Jacobian of η in the chosen coordinates."""
     if coords == "natural":
         eta = member.natural()
-        return _gram(lambda step: step, member.moments(eta)[1], eta)
+        return linalg.gram(linalg.columns(lambda step: step, eta), member.moments(eta)[1])
     member = member.stable()
     values = [member[name] for name in names]
     eta, jacobian = jax.linearize(
         lambda values: member.at(dict(zip(names, values, strict=True))).natural(), values
     )
-    return jnp.where(
-        member.interior(names), _gram(jacobian, member.moments(eta)[1], values), jnp.nan
-    )
+    information = linalg.gram(linalg.columns(jacobian, values), member.moments(eta)[1])
+    return jnp.where(member.interior(names), information, jnp.nan)

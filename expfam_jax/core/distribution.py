@@ -22,8 +22,6 @@ from expfam_jax.trees import Params, Shape, Tree
 if TYPE_CHECKING:
     from expfam_jax.core.family import Family
 
-_IN_ONE_GO = 2**22
-
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,7 +42,7 @@ class Distribution:
 
     @property
     def batch_shape(self) -> Shape:
-        return self.family._batch_shape(self.params)
+        return trees.broadcast_shapes(self.family.declaration.batch_shapes(self._values()))
 
     @property
     def event_shape(self) -> Shape:
@@ -72,15 +70,15 @@ class Distribution:
 
     def mean(self) -> Array:
         """E[X]."""
-        return _of_members(derive.mean, self, wide=True)
+        return _of_members(derive.mean, self)
 
     def variance(self) -> Array:
         """The variance of X, or of each of its entries."""
-        return _of_members(derive.variance, self, wide=True)
+        return _of_members(derive.variance, self)
 
     def entropy(self) -> Array:
         """−E[log p(X)], in nats."""
-        return _of_members(derive.entropy, self, wide=True)
+        return _of_members(derive.entropy, self)
 
     def fisher(self, coords: Literal["params", "natural"] = "params") -> Array:
         """The Fisher information of one observation, E[score scoreᵀ].
@@ -98,10 +96,6 @@ class Distribution:
             raise TypeError(f"kl needs another distribution, not {type(other).__name__}")
         if other.family.declaration is not self.family.declaration:
             raise TypeError(f"kl needs one family, not {self.family.name} and {other.family.name}")
-        if other._blank().dim != self._blank().dim:
-            raise ValueError(
-                f"kl needs one dimension, not {self._blank().dim} and {other._blank().dim}"
-            )
         value, same = _kl(self, other)
         for name, flag in same.items():
             if not is_traced(flag) and not flag:
@@ -124,7 +118,7 @@ class Distribution:
 
     def _blank(self, *others: Any) -> Member:
         dtype = float_type(*self._values().values(), *others)
-        return self.family._blank(dtype, self.family._dim(self.params))
+        return Member.blank(self.family.declaration, dtype, self.family.size(self.params))
 
 
 def _checked(function: Callable[..., Tree], blank: Member, values: Params, *rest: Any) -> Tree:
@@ -134,19 +128,17 @@ def _checked(function: Callable[..., Tree], blank: Member, values: Params, *rest
     return trees.where(valid, function(blank.at(values), *rest), np.nan)
 
 
-@partial(jax.jit, static_argnums=0, static_argnames=("names", "coords", "wide"))
-def _of_members(function: Callable, d: Distribution, wide: bool = False, **options: Any) -> Tree:
-    """Map over the batch, in blocks if the function is `wide`: if it may integrate numerically."""
+@partial(jax.jit, static_argnums=0, static_argnames=("names", "coords"))
+def _of_members(function: Callable, d: Distribution, **options: Any) -> Tree:
     blank, batch = d._blank(), d.batch_shape
     values = trees.cast(d._values(), blank.dtype)
-    ndims = d.family._ndims(values)
+    ndims = blank.declaration.ndims(values)
     one = partial(_checked, partial(function, **options), blank)
-    width = max(1, math.prod(d.event_shape)) * quadrature.NODES
-    if not (wide and math.prod(batch) * width > _IN_ONE_GO):
+    if not derive.integrates(blank, function):
         return trees.broadcast_map(one, (values,), (ndims,))
     flat = {name: trees.flatten_batch(value, ndims[name], batch) for name, value in values.items()}
-    result = trees.blockwise(jax.vmap(one), flat, width)
-    return result.reshape(*batch, *result.shape[1:])
+    result = trees.blockwise(jax.vmap(one), flat, math.prod(d.event_shape) * quadrature.NODES)
+    return result.reshape(batch + result.shape[1:])
 
 
 @partial(jax.jit, static_argnums=0, static_argnames="names")
@@ -158,21 +150,23 @@ def _at_points(function: Callable, d: Distribution, x: Array, **options: Any) ->
     trees.broadcast_shapes({"x": x.shape[:cut], "the distribution": d.batch_shape})
     values, x = trees.cast((d._values(), x), blank.dtype)
     one = partial(_checked, partial(function, **options), blank)
-    return trees.broadcast_map(one, (values, x), (d.family._ndims(values), len(event)))
+    return trees.broadcast_map(one, (values, x), (blank.declaration.ndims(values), len(event)))
 
 
 @jax.jit
 def _kl(p: Distribution, q: Distribution) -> tuple[Array, dict[str, Array]]:
+    """The divergence, and whether the two agree in each parameter that is not a natural one."""
     trees.broadcast_shapes({"self": p.batch_shape, "other": q.batch_shape})
     blank = p._blank(*q._values().values())
+    if q._blank().dim != blank.dim:
+        raise ValueError(f"kl needs one dimension, not {blank.dim} and {q._blank().dim}")
 
     def one(a: Params, b: Params) -> tuple[Array, dict[str, Array]]:
         same = {n: jnp.all(blank.at(a)[n] == blank.at(b)[n]) for n in blank.declaration.structural}
         valid = trees.every([blank.at(a).valid(), blank.at(b).valid(), *same.values()])
-        return jnp.where(
-            valid, derive.kl(*map(blank.at, trees.guard(valid, (a, b)))), jnp.nan
-        ), same
+        value = derive.kl(*map(blank.at, trees.guard(valid, (a, b))))
+        return jnp.where(valid, value, jnp.nan), same
 
     both = trees.cast((p._values(), q._values()), blank.dtype)
-    value, same = trees.broadcast_map(one, both, tuple(map(p.family._ndims, both)))
+    value, same = trees.broadcast_map(one, both, tuple(map(blank.declaration.ndims, both)))
     return value, jax.tree.map(jnp.all, same)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -13,13 +14,13 @@ import numpy as np
 from jax import Array
 
 from expfam_jax import statistics, trees
-from expfam_jax.arrays import as_array, float_type, is_traced
-from expfam_jax.core import maximum
+from expfam_jax.arrays import as_array, float_type, is_traced, private
+from expfam_jax.core import inverse
 from expfam_jax.core.declaration import Affine, Declaration, Form, Function, Spelling, complete
 from expfam_jax.core.distribution import Distribution
 from expfam_jax.core.member import Member
 from expfam_jax.sets import Set
-from expfam_jax.trees import Params, Shape, Tree
+from expfam_jax.trees import Params, Tree
 
 
 @jax.tree_util.register_pytree_node_class
@@ -135,22 +136,22 @@ class Family:
         0.40
         """
         values = self._admit(values)
-        if dim is not None and (
-            operator.index(dim) < 1 or self.dim or not self.declaration.needs_dim
-        ):
-            raise ValueError("dim must be positive, given once, and for a family with vectors")
-        family = self._with(self.fixed | values, dim or self.dim)
-        family._dim({})
+        if dim is not None and (self.dim or not self.declaration.needs_dim):
+            raise TypeError(f"{self!r} has no size left to give")
+        if dim is not None and (dim := operator.index(dim)) < 1:
+            raise ValueError(f"dim must be positive, not {dim}")
+        family = self.replace(self.fixed | values, dim or self.dim)
+        family.size()
         self._refuse(_valid(family, values, gaps=True))
         return family
 
     def from_natural(self, eta: Tree) -> Distribution:
         """The members with natural parameters η, which has the structure that was declared."""
-        return self._inverted(maximum.from_natural, eta, "eta")
+        return self._inverted(inverse.from_natural, eta, "eta")
 
     def from_mean(self, mu: Tree) -> Distribution:
         """The members with E[T] = μ. Where parameters are given, those nearest to it in KL."""
-        return self._inverted(maximum.from_mean, mu, "mu")
+        return self._inverted(inverse.from_mean, mu, "mu")
 
     def statistics(self, x: Any) -> Tree:
         """T(x), as declared, for any number of observations."""
@@ -168,7 +169,8 @@ class Family:
     def __eq__(self, other: object) -> bool:
         return (
             isinstance(other, Family)
-            and jax.tree.structure(self) == jax.tree.structure(other)
+            and self.tree_flatten()[1] == other.tree_flatten()[1]
+            and self.fixed.keys() == other.fixed.keys()
             and all(np.array_equal(value, other.fixed[name]) for name, value in self.fixed.items())
         )
 
@@ -184,8 +186,13 @@ class Family:
         (family.declaration, family.dim), (family.fixed,) = static, leaves
         return family
 
-    def _with(self, fixed: Params, dim: int | None) -> Family:
+    def replace(self, fixed: Params, dim: int | None) -> Family:
+        """The same declaration with these given values, unchecked."""
         return self.tree_unflatten((self.declaration, dim), [fixed])
+
+    def size(self, params: Params | None = None) -> int | None:
+        """The length of the family's vectors, if what is given or these parameters tell it."""
+        return self.declaration.dim(self.fixed | (params or {}), self.dim)
 
     def _choices(self, names: Any = None) -> str:
         declaration = self.declaration
@@ -207,7 +214,9 @@ class Family:
             taken[first] = name
         # A Python number stays one, so that it takes the precision of the arrays that it meets.
         return {
-            name: float(value) if type(value) in (bool, int, float) else as_array(value, name)
+            name: float(value)
+            if type(value) in (bool, int, float)
+            else private(as_array(value, name))
             for name, value in values.items()
         }
 
@@ -216,72 +225,32 @@ class Family:
             if not is_traced(flag) and not flag:
                 raise ValueError(f"{self.name}: {name} must be in {self.declaration.sets[name]}")
 
-    def _ndims(self, values: Params) -> dict[str, int]:
-        return {name: self.declaration.sets[name].ndim for name in values}
-
-    def _batch_shapes(self, params: Params) -> dict[str, Shape]:
-        values = self.fixed | params
-        return {n: np.shape(values[n])[: -k or None] for n, k in self._ndims(values).items()}
-
-    def _batch_shape(self, params: Params) -> Shape:
-        return trees.broadcast_shapes(self._batch_shapes(params))
-
-    def _dim(self, params: Params, dim: int | None = None) -> int | None:
-        """The length of the family's vectors, on which all values must agree."""
-        dim = self.dim or dim
-        for name, value in (self.fixed | params).items():
-            set_, shape = self.declaration.sets[name], np.shape(value)
-            if set_.ndim and shape and not any(set_.shape(0)):
-                dim = dim or shape[-1]
-            if set_.ndim and (shape[-set_.ndim :] != set_.shape(dim or 0) or not shape[-1]):
-                needed = set_.shape(dim or "d")  # type: ignore[arg-type]
-                raise ValueError(f"{self.name}: {name} has shape {shape}, but must end in {needed}")
-        return dim
-
-    def _blank(self, dtype: Any, dim: int | None) -> Member:
-        """A member that knows no values yet."""
-        if dim is None and self.declaration.needs_dim:
-            raise ValueError(f"{self.name} needs its size: use {self.name}.given(dim=...)")
-        return Member(self.declaration, self.declaration.plain, dtype, dim, {})
-
-    def _problem(self, dtype: Any, dim: int | None) -> maximum.Problem:
-        """The problem of finding the parameters that are not given."""
-        declaration = self.declaration
-        for name in declaration.ordered(declaration.structural & self.params.keys()):
-            raise ValueError(
-                f"{self.name} needs {name} to be known: use {self.name}.given({name}=...)"
-            )
-        if not self.params:
-            raise ValueError(f"every parameter of {self.name} is given, so none is left to find")
-        blank = Member(declaration, declaration.stable, dtype, self._blank(dtype, dim).dim, {})
-        whole = declaration.structural.issuperset(map(declaration.first, self.fixed))
-        blank.shapes()
-        return maximum.Problem(blank, tuple(self.params), whole)
-
     def _at_points(self, function: Callable[[Member, Array], Tree], x: Any) -> Tree:
-        x, ndim = as_array(x, "x"), self.declaration.outline.ndim
-        dtype = float_type(x, *self.fixed.values())
-        blank = self._problem(dtype, self._dim({}, x.shape[-1] if ndim else None)).blank.plain()
+        x, declaration = as_array(x, "x"), self.declaration
+        dtype, ndim = float_type(x, *self.fixed.values()), declaration.outline.ndim
+        blank = Member.blank(declaration, dtype, self.size() or (x.shape[-1] if ndim else None))
         return trees.broadcast_map(
             lambda given, x: function(blank.at(given), x),
             trees.cast((self.fixed, x), dtype),
-            (self._ndims(self.fixed), ndim),
+            (declaration.ndims(self.fixed), ndim),
         )
 
     def _inverted(self, function: Callable[..., Params], target: Tree, name: str) -> Distribution:
-        params, found = _invert(function, name, self, self._like_statistics(target, name))
-        if not is_traced(found) and not found:
-            raise ValueError(f"no member of {self!r} has this {name}")
-        return self(**params)
-
-    def _like_statistics(self, target: Tree, name: str) -> Tree:
-        """Make arrays of what stands where T has its leaves."""
-        structure = jax.tree.structure(self._blank(float_type(), self._dim({}) or 3).shapes())
+        structure = _structure(self.declaration, self.size() or 3)
         try:
             parts = structure.flatten_up_to(target)
         except ValueError:
             raise ValueError(f"{name} must have the structure of T, {structure}") from None
-        return structure.unflatten(as_array(part, name) for part in parts)
+        target = structure.unflatten(as_array(part, name) for part in parts)
+        family, params, valid = _invert(function, self, target)
+        if not is_traced(valid) and not all(valid.values()):
+            raise ValueError(f"no member of {self!r} has this {name}")
+        return Distribution(family, params)
+
+
+@functools.cache
+def _structure(declaration: Declaration, dim: int) -> Any:
+    return jax.tree.structure(Member.blank(declaration, float_type(), dim).shapes())
 
 
 @partial(jax.jit, static_argnames="gaps")
@@ -289,12 +258,12 @@ def _valid(family: Family, values: Params, gaps: bool = False) -> dict[str, Arra
     """Whether all of each parameter is in its set. An array may have `gaps`: missing entries."""
 
     def valid(set_: Set, value: Array) -> Array:
-        def one(entry: Array) -> Array:
-            return set_.contains(entry) | (
-                jnp.isnan(entry).any() & (gaps and value.ndim > set_.ndim)
-            )
-
-        return trees.broadcast_map(one, (value.astype(float_type(value)),), (set_.ndim,)).all()
+        may_miss = gaps and value.ndim > set_.ndim
+        return trees.broadcast_map(
+            lambda one: set_.contains(one) | (jnp.isnan(one).any() & may_miss),
+            (value.astype(float_type(value)),),
+            (set_.ndim,),
+        ).all()
 
     return {name: valid(family.declaration.sets[name], value) for name, value in values.items()}
 
@@ -302,33 +271,18 @@ def _valid(family: Family, values: Params, gaps: bool = False) -> dict[str, Arra
 @jax.jit
 def _build(family: Family, params: Params) -> tuple[Family, Params, dict[str, Array]]:
     """Give all values one batch rank, so that they still line up after vmap stacks them."""
-    values = family.fixed | params
-    dtype, dim = float_type(*values.values()), family._dim(params)
-    family._blank(dtype, dim).shapes()
-    rank = len(family._batch_shape(params))
-    for name, ndim in family._ndims(values).items():
+    declaration, values = family.declaration, family.fixed | params
+    dtype = float_type(*values.values())
+    Member.blank(declaration, dtype, family.size(params)).shapes()
+    rank = len(trees.broadcast_shapes(declaration.batch_shapes(values)))
+    for name, ndim in declaration.ndims(values).items():
         value = values[name] if values[name].dtype.kind == "f" else values[name].astype(dtype)
         values[name] = value[(None,) * (rank + ndim - value.ndim)]
     fixed = {name: values.pop(name) for name in family.fixed}
-    return family._with(fixed, family.dim), values, _valid(family, values)
+    return family.replace(fixed, family.dim), values, _valid(family, values)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _invert(function: Callable, name: str, family: Family, target: Tree) -> tuple[Params, Array]:
-    leaves = jax.tree.leaves(target)
-    lengths = {n + more for leaf in leaves for n in leaf.shape[-1:] for more in (0, 1)}
-    known = family._dim({})
-    for dim in [known] if known or not family.declaration.needs_dim else sorted(lengths - {0}):
-        shapes = [a.shape for a in jax.tree.leaves(family._blank(float_type(), dim).shapes())]
-        if all(a.shape[a.ndim - len(s) :] == s for a, s in zip(leaves, shapes, strict=True)):
-            break
-    else:
-        raise ValueError(f"{name} has shapes {[a.shape for a in leaves]}, which T never has")
-    problem = family._problem(float_type(*leaves, *family.fixed.values()), dim)
-    ndims = jax.tree.structure(target).unflatten(map(len, shapes))
-    params = trees.broadcast_map(
-        partial(function, problem),
-        trees.cast((target, family.fixed), problem.blank.dtype),
-        (ndims, family._ndims(family.fixed)),
-    )
-    return params, trees.every(_valid(family, params).values())
+@partial(jax.jit, static_argnums=0)
+def _invert(function: Callable, family: Family, target: Tree) -> tuple[Family, Params, dict]:
+    params = inverse.over_batch(function, family.declaration, family.size(), family.fixed, target)
+    return _build(family, params)

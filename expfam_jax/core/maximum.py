@@ -2,9 +2,9 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,7 @@ from expfam_jax.trees import Params, Tree
 
 
 class Summary(NamedTuple):
-    """All that the likelihood knows of a dataset: the mean of T about a pivot, and what is given."""
+    """What the likelihood needs of a dataset: the mean of T about a pivot, and given values."""
 
     t: Tree
     pivot: Tree
@@ -38,6 +38,22 @@ class Problem:
     free: tuple[str, ...]
     whole: bool
     hooks: bool = True
+
+    @classmethod
+    def of(cls, blank: Member, given: Iterable[str]) -> Self:
+        """The problem of finding every parameter that is not given."""
+        declaration, name = blank.declaration, blank.declaration.name
+        known = set(map(declaration.first, given))
+        free = tuple(n for n in declaration.params if n not in known)
+        if needed := [n for n in free if n in declaration.structural]:
+            raise ValueError(
+                f"{name} needs {needed[0]} to be known: use {name}.given({needed[0]}=...)"
+            )
+        if not free:
+            raise ValueError(f"every parameter of {name} is given, so none is left to find")
+        blank.shapes()
+        stable = dataclasses.replace(blank, form=declaration.stable)
+        return cls(stable, free, whole=known <= declaration.structural)
 
     @property
     def decided_by_hooks(self) -> bool:
@@ -71,7 +87,7 @@ class Problem:
         return hook(self.member(summary, {}), inverse, summary.t)
 
     def start(self, summary: Summary) -> tuple[Params, Params, Array]:
-        """For one dataset: the exact parameters, a start for the rest, and whether it has a maximum."""
+        """One dataset's exact parameters, a start for the rest, and if it may have a maximum."""
         declaration, member = self.blank.declaration, self.member(summary, {})
         exact, found = self.exact(summary), {}
         if self.hooks:
@@ -117,7 +133,7 @@ class Problem:
     def maximize(
         self, evaluate: Callable, start: Params, wanted: Array, inside: Array, newton: bool
     ) -> tuple[Params, Array]:
-        """Run the solver where there may be a maximum `inside` the sets, and judge where it ended."""
+        """Run the solver where a maximum may lie `inside` the sets, and judge the outcome."""
         blank, chart = self.blank, self.blank.chart(start)
         # A pivot keeps the noise small, and may leave little information that is not shared.
         params, status, noise = scoring.maximize(
@@ -175,7 +191,7 @@ class Problem:
             lambda leaf: leaf[0], trees.where(ok, smooth, self.limit(params, status))
         )
 
-    def plain(self) -> "Problem":
+    def plain(self) -> Self:
         """The problem in the plain form, which hooks on another form's statistics cannot serve."""
         blank = self.blank.plain()
         return dataclasses.replace(self, blank=blank, hooks=blank.form is self.blank.form)
@@ -189,41 +205,3 @@ class Problem:
             return None
         pivot, t, loss = self.blank.at(given).call(form.from_plain, t)
         return Summary(t, pivot, {k: v for k, v in given.items() if k != "origin"}), loss
-
-
-def from_mean(problem: Problem, t: Tree, given: Params) -> Params:
-    """The one member whose E[T] is t."""
-    converted = problem.convert(t, given)
-    if converted is None:
-        return problem.plain().invert(Summary(t, None, given))
-    return problem.invert(converted[0])
-
-
-def from_natural(problem: Problem, eta: Tree, given: Params) -> Params:
-    """The one member with natural parameters η, or NaN if there is none."""
-    member = problem.blank.plain().at(given)
-    floor = 1e-3 * trees.largest(jax.tree.map(lambda a: jnp.where(jnp.isinf(a), 0, a), eta))
-    unit = lax.stop_gradient(jax.tree.map(lambda a: abs(a) + jnp.where(floor > 0, floor, 1), eta))
-
-    def compress(eta: Tree) -> Tree:
-        return jax.tree.map(lambda a, b: jnp.arcsinh(a / b), eta, unit)
-
-    params = hook(member, member.declaration.parameters, eta)
-    if params and problem.whole:
-        return params
-    if params:
-        params = problem.first_spelling(given, params)
-    else:
-        # Scoring on the log-partition ½|η|² is Gauss–Newton for least squares.
-        def natural(**values: Array) -> Tree:
-            return compress(problem.blank.plain().at(values).natural())
-
-        form = dataclasses.replace(member.form, natural=natural, log_partition=_half_square)
-        squares = Problem(dataclasses.replace(problem.blank, form=form), problem.free, False, False)
-        params = squares.invert(Summary(compress(eta), None, given))
-    miss = trees.largest(trees.subtract(compress(member.at(params).natural()), compress(eta)))
-    return trees.where(miss < jnp.finfo(member.dtype).eps ** 0.5, params, np.nan)
-
-
-def _half_square(eta: Tree) -> Array:
-    return trees.dot(eta, eta) / 2

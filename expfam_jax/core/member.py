@@ -26,6 +26,13 @@ class Member:
     dim: int | None
     values: Params = dataclasses.field(hash=False)
 
+    @classmethod
+    def blank(cls, declaration: Declaration, dtype: Any, dim: int | None) -> Self:
+        """A member that knows no values yet, in the plain form."""
+        if dim is None and declaration.needs_dim:
+            raise ValueError(f"{declaration.name} needs its size: use .given(dim=...)")
+        return cls(declaration, declaration.plain, dtype, dim, {})
+
     def knows(self, name: str) -> bool:
         first = self.declaration.first
         return name == "dim" or first(name) in map(first, self.values)
@@ -110,6 +117,14 @@ class Member:
         """η·t − A(η): the log-likelihood, less the part that no natural parameter changes."""
         eta = self.natural()
         return statistics.inner(eta, t) - self.log_partition(eta)
+
+    def log_density(self, x: Array) -> Array:
+        """The formula for log p(x), whether or not x is in the support."""
+        return self.log_kernel(self.statistics(x)) + self.log_base(x)
+
+    def coordinates(self, x: Array) -> Tree:
+        """What a pivot for data describes."""
+        return self.call(self.form.coordinates, x) if self.form.coordinates else x
 
     def local(self, params: Params, t: Tree = None) -> Local:
         """The log-likelihood of mean statistics t near `params`, in steps of those parameters."""

@@ -1,8 +1,8 @@
-"""Expectations over a scalar support, by a rule that finds the mass and checks that it has it all."""
+"""Expectations over a scalar support, by a rule that finds the mass and checks its total."""
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from expfam_jax import trees
 from expfam_jax.core.member import Member
-from expfam_jax.sets import Circle
+from expfam_jax.sets import Circle, Integers
 
 NODES = 512
 
@@ -26,7 +26,7 @@ class Rule(NamedTuple):
     beyond: Array  # per node, a bound on the probability left out past it
 
     def expect(self, values: Array) -> Array:
-        """The mean of a function from its values at the nodes: NaN if the rule misses some of it."""
+        """The mean of a function from its values at the nodes, or NaN if some is missed."""
         slack = float(jnp.finfo(self.mass.dtype).eps) ** 0.42
         values = jnp.where(self.mass > 0, values, 0)
         total = self.mass.sum()
@@ -49,7 +49,7 @@ def rule(member: Member) -> Rule:
 
 
 def _log_density(member: Member, x: Array) -> Array:
-    value = member.log_kernel(member.statistics(x)) + member.log_base(x)
+    value = member.log_density(x)
     return jnp.where(jnp.isfinite(value), value, -jnp.inf)
 
 
@@ -62,7 +62,7 @@ def _peak(height: Callable[[Array], Array], dtype: Any) -> Array:
         return points[jnp.argmax(jax.vmap(height)(jnp.sinh(points)))], None
 
     spans = 45 / 32.0 ** np.arange(jnp.finfo(dtype).nmant // 5 + 2)
-    return jnp.sinh(lax.scan(zoom, jnp.zeros((), dtype), spans.astype(dtype))[0])
+    return jnp.sinh(lax.scan(zoom, jnp.zeros((), dtype), jnp.asarray(spans, dtype))[0])
 
 
 def _reach(height: Callable[[Array], Array], dtype: Any, drop: float) -> Array:
@@ -77,7 +77,7 @@ def _reach(height: Callable[[Array], Array], dtype: Any, drop: float) -> Array:
             reach = jnp.where(high, distances[1:], distances[0]).max()
         return reach
 
-    return jax.vmap(farthest)(np.array([-1, 1], dtype))
+    return jax.vmap(farthest)(jnp.array([-1, 1], dtype))
 
 
 def _reals(member: Member) -> tuple[Array, ...]:
@@ -119,7 +119,7 @@ def _integers(member: Member) -> tuple[Array, ...]:
     The sum of a smooth function over the integers equals its sum over such nodes, weighted by
     their spacing, to within terms that are exponentially small (Poisson's summation formula).
     """
-    support, dtype = member.support(), member.dtype
+    support, dtype = cast(Integers, member.support()), member.dtype
 
     def height(x: Array) -> Array:
         return jnp.where(support.contains(x), _log_density(member, x), -jnp.inf)
@@ -128,8 +128,8 @@ def _integers(member: Member) -> tuple[Array, ...]:
         _peak(lambda u: height(support.from_unconstrained(u)), dtype)
     )
     below, above = jnp.ceil(_reach(lambda offset: height(centre + jnp.round(offset)), dtype, 50))
-    low = jnp.maximum(centre - below, support.low)  # type: ignore[attr-defined]
-    high = jnp.minimum(centre + above, support.high)  # type: ignore[attr-defined]
+    low = jnp.maximum(centre - below, support.low)
+    high = jnp.minimum(centre + above, support.high)
     t = np.arange(NODES)
     onset = np.array([math.erfc((40 - k) / 6) / 2 for k in t])
     growth = np.exp((t - t[-1]) / 20)

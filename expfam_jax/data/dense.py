@@ -40,7 +40,7 @@ class Dense(Rows):
                     row, again = lax.optimization_barrier((row, each))
                     leaves[k] = jax.tree.leaves(evaluate(row, again)[0])[k]
             sums, bad = _sum_rows(leaves, bad)
-            return structure.unflatten(sums), bad
+            return jax.tree.unflatten(structure, sums), bad
 
         def add(index: Array, carry: Tree) -> Tree:
             """Kahan's compensated addition."""

@@ -72,7 +72,7 @@ class Grouped(Rows):
                     a.add_to(table, slot) if is_compact(a) else table.at[slot].add(a, **INSIDE)
                 ),
                 tables,
-                structure.unflatten(leaves),
+                jax.tree.unflatten(structure, leaves),
             )
 
         count = len(self.ids) if self.selection is None else self.selection[1]

@@ -59,7 +59,7 @@ def _log_probs(size: Array, mean: Array) -> Array:
 
 
 def _log_partition(eta: tuple[Array, Array], size: Array, pivot: Array) -> Array:
-    """−size · log(prob / the pivot's prob), from the change in log(1 − prob) where that is exact."""
+    """−size · log(prob / its pivot). Near the pivot it is a function of log(1 − prob) alone."""
     near = eta[0] > -1
     change = -jnp.exp(pivot[1] - pivot[0]) * expm1(jnp.where(near, eta[1], 0))
     return -size * jnp.where(near, jnp.log1p(change), eta[0])

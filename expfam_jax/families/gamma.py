@@ -1,5 +1,6 @@
-"""The gamma and the families that are a gamma in disguise."""
+"""The gamma, and the chi-squared as its case of rate ½."""
 
+import functools
 import math
 
 import jax.numpy as jnp
@@ -48,15 +49,16 @@ def _from_plain(t: Pair) -> Tree:
     return t[1], (gap, 0, 0), (1 + abs(log_mean)) / -gap
 
 
+_RATIONAL: Tree = (
+    (0.00454744193, 0.1811903, 1.24641963, 2.21335993, 1.52551869, 0.5),
+    (0.00457881936, 0.200618552, 1.65991383, 3.62996394, 2.71778066, 1.0),
+)
+
+
 def _guess(t: Tree, pivot: Array) -> Params:
     """A minimax rational function of s = log(mean) − mean(log), within 1e-6 above shape 0.03."""
     s = log1pmx(t[1]) - t[0]
-    top = 0.5 + s * (
-        1.52551869 + s * (2.21335993 + s * (1.24641963 + s * (0.1811903 + s * 0.00454744193)))
-    )
-    bottom = 1 + s * (
-        2.71778066 + s * (3.62996394 + s * (1.65991383 + s * (0.200618552 + s * 0.00457881936)))
-    )
+    top, bottom = (functools.reduce(lambda sum_, c: sum_ * s + c, cs) for cs in _RATIONAL)
     shape = jnp.where(s > 0, top / (s * bottom), jnp.inf)
     return {"shape": shape, "rate": shape / (pivot * (1 + t[1]))}
 
@@ -129,81 +131,3 @@ chi_squared = Family(
     affine=_AFFINE,
 )
 """The sum of the squares of `df` standard normals."""
-
-exponential = Family(
-    name="exponential",
-    params={"rate": sets.positive},
-    support=sets.nonnegative,
-    natural=lambda rate: -rate,
-    statistics=lambda x: x,
-    log_partition=lambda eta: -log_ratio(-eta, 1),
-    parameters=lambda eta: {"rate": -eta},
-    inverse=lambda t: {"rate": 1 / t},
-    affine=Affine(x=lambda t: t),
-)
-"""Density rate · exp(−rate · x)."""
-
-pareto = Family(
-    name="pareto",
-    params={"minimum": sets.positive, "shape": sets.positive},
-    support=lambda minimum: sets.Interval(minimum, closed=(True, False)),
-    natural=lambda shape: -shape,
-    statistics=lambda x, minimum: log_ratio(x, minimum),
-    log_base=lambda x: -jnp.log(x),
-    log_partition=lambda eta: -jnp.log(-eta),
-    parameters=lambda eta: {"shape": -eta},
-    inverse=lambda t: {"shape": 1 / t},
-    affine=Affine(
-        log_x=lambda t, minimum: t + jnp.log(minimum),
-        log_base=lambda t, minimum: -t - jnp.log(minimum),
-    ),
-)
-"""P(X > x) = (minimum / x)^shape."""
-
-
-def _weibull_natural(shape: Array, scale: Array, pivot: Array) -> Tree:
-    log_rate = shape * log_ratio(pivot, scale)
-    return 1, -jnp.exp(log_rate), log_rate
-
-
-def _weibull_statistics(x: Array, shape: Array, pivot: Array) -> Tree:
-    log_y = shape * log_ratio(x, pivot)
-    return log_y, jnp.exp(log_y), 0
-
-
-def _weibull_log_partition(eta: Tree) -> Array:
-    near = abs(eta[2]) < 40
-    log_rate = jnp.where(near, jnp.log(jnp.where(near, -eta[1], 1)), eta[2])
-    return log_gamma(eta[0]) - eta[0] * log_rate
-
-
-def _weibull_from_plain(t: Array, shape: Array) -> Tree:
-    return t ** (1 / shape), (0, 1, 0), 1 + float(jnp.finfo(t.dtype).tiny) ** 0.5 / t
-
-
-weibull = Family(
-    name="weibull",
-    params={"shape": sets.positive, "scale": sets.positive},
-    support=sets.nonnegative,
-    natural=lambda shape, scale: -(scale**-shape),
-    statistics=lambda x, shape: x**shape,
-    log_base=lambda x, shape: jnp.log(shape) + (shape - 1) * jnp.log(x),
-    log_partition=lambda eta: -jnp.log(-eta),
-    parameters=lambda eta, shape: {"scale": (-eta) ** (-1 / shape)},
-    # (x / c)^shape is a gamma with shape 1. Saying so makes log x a statistic.
-    stable=Form(
-        pivot=lambda scale: scale,
-        data_pivot=lambda largest: largest,
-        natural=_weibull_natural,
-        statistics=_weibull_statistics,
-        log_base=lambda x, shape: jnp.log(shape) - jnp.log(x),
-        log_partition=_weibull_log_partition,
-        from_plain=_weibull_from_plain,
-    ),
-    inverse=lambda t, shape, pivot: {"scale": pivot * t[1] ** (1 / shape)},
-    affine=Affine(
-        log_x=lambda t, shape, pivot: t[0] / shape + jnp.log(pivot),
-        log_base=lambda t, shape, pivot: log_ratio(shape, pivot) - t[0] / shape,
-    ),
-)
-"""P(X > x) = exp(−(x / scale)^shape)."""

@@ -1,4 +1,7 @@
-"""The normal and its relatives. Their pivot is a centre and a unit."""
+"""The normal, the lognormal and the multivariate normal.
+
+Their pivot is a centre and a unit.
+"""
 
 import math
 
@@ -14,7 +17,7 @@ from expfam_jax.special import divide, log_ratio
 from expfam_jax.statistics import Outer, pack, unpack
 from expfam_jax.trees import Params, Tree
 
-_LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
+LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 
 
 def _natural(loc: Array, scale: Array, pivot: tuple = (0, 1)) -> Pair:
@@ -68,7 +71,7 @@ normal = Family(
     support=sets.real,
     natural=lambda loc, scale: _natural(loc, scale),
     statistics=lambda x: (x, x**2),
-    log_base=lambda x: -_LOG_ROOT_2PI,
+    log_base=lambda x: -LOG_ROOT_2PI,
     log_partition=_log_partition,
     parameters=_parameters,
     stable=Form(
@@ -76,7 +79,7 @@ normal = Family(
         data_pivot=_data_pivot,
         natural=_natural,
         statistics=_statistics,
-        log_base=lambda x, pivot: -_LOG_ROOT_2PI - jnp.log(pivot[1]),
+        log_base=lambda x, pivot: -LOG_ROOT_2PI - jnp.log(pivot[1]),
         from_plain=_from_plain,
         screens=True,
     ),
@@ -98,7 +101,7 @@ lognormal = Family(
     support=sets.positive,
     natural=lambda loc, scale: _natural(loc, scale),
     statistics=lambda x: (jnp.log(x), jnp.log(x) ** 2),
-    log_base=lambda x: -_LOG_ROOT_2PI - jnp.log(x),
+    log_base=lambda x: -LOG_ROOT_2PI - jnp.log(x),
     log_partition=_log_partition,
     parameters=_parameters,
     stable=Form(
@@ -107,13 +110,13 @@ lognormal = Family(
         coordinates=lambda x: jnp.log(x),
         natural=_natural,
         statistics=_log_statistics,
-        log_base=lambda x, pivot: -_LOG_ROOT_2PI - jnp.log(pivot[1]) - jnp.log(x),
+        log_base=lambda x, pivot: -LOG_ROOT_2PI - jnp.log(pivot[1]) - jnp.log(x),
         from_plain=lambda t: _from_plain(t),
         screens=True,
     ),
     inverse=_inverse,
     affine=Affine(
-        log_x=_x, log_base=lambda t, pivot: -_LOG_ROOT_2PI - jnp.log(pivot[1]) - _x(t, pivot)
+        log_x=_x, log_base=lambda t, pivot: -LOG_ROOT_2PI - jnp.log(pivot[1]) - _x(t, pivot)
     ),
 )
 """log X is normal with mean `loc` and standard deviation `scale`."""
@@ -158,7 +161,7 @@ multivariate_normal = Family(
     support=sets.real_vector,
     natural=lambda loc, covariance: _vector_natural(loc, covariance),
     statistics=lambda x: (x, Outer(x)),
-    log_base=lambda x: -len(x) * _LOG_ROOT_2PI,
+    log_base=lambda x: -len(x) * LOG_ROOT_2PI,
     log_partition=_vector_log_partition,
     parameters=_vector_parameters,
     stable=Form(
@@ -166,7 +169,7 @@ multivariate_normal = Family(
         data_pivot=_data_pivot,
         natural=_vector_natural,
         statistics=lambda x, pivot: (z := (x - pivot[0]) / pivot[1], Outer(z)),
-        log_base=lambda x, pivot: -(_LOG_ROOT_2PI + jnp.log(pivot[1])).sum(),
+        log_base=lambda x, pivot: -(LOG_ROOT_2PI + jnp.log(pivot[1])).sum(),
         from_plain=_vector_from_plain,
         screens=True,
     ),
@@ -174,60 +177,3 @@ multivariate_normal = Family(
     affine=Affine(x=_x),
 )
 """The normal in several dimensions, with mean `loc`."""
-
-laplace = Family(
-    name="laplace",
-    params={"loc": sets.real, "scale": sets.positive},
-    support=sets.real,
-    natural=lambda scale: -1 / scale,
-    statistics=lambda x, loc: abs(x - loc),
-    log_partition=lambda eta: log_ratio(2, -eta),
-    parameters=lambda eta: {"scale": -1 / eta},
-    # One statistic for each side makes x affine in T.
-    stable=Form(
-        natural=lambda scale: (-1 / scale, -1 / scale),
-        statistics=lambda x, loc: (jnp.maximum(x - loc, 0), jnp.maximum(loc - x, 0)),
-        log_partition=lambda eta: log_ratio(-eta[0] - eta[1], -eta[0]) - log_ratio(-eta[1], 1),
-        from_plain=lambda t: (None, (t / 2, t / 2), 1),
-    ),
-    inverse=lambda t: {"scale": t[0] + t[1]},
-    affine=Affine(x=lambda t, loc: loc + (t[0] - t[1])),
-)
-"""Density exp(−|x − loc| / scale) / (2 scale)."""
-
-
-def _wald_natural(mean: Array, shape: Array, pivot: Array) -> Tree:
-    half, ratio = shape / pivot / 2, divide(pivot, mean)
-    return -half, half * divide(mean - pivot, mean) * (1 + ratio), half * ratio**2
-
-
-def _wald_log_partition(eta: Tree) -> Array:
-    half = -eta[0]
-    return divide(eta[1], jnp.sqrt(half) + jnp.sqrt(eta[2])) ** 2 - log_ratio(half, 0.5) / 2
-
-
-inverse_gaussian = Family(
-    name="inverse_gaussian",
-    params={"mean": sets.positive, "shape": sets.positive},
-    support=sets.positive,
-    natural=lambda mean, shape: (-shape / mean / mean / 2, -shape / 2),
-    statistics=lambda x: (x, 1 / x),
-    log_base=lambda x: -_LOG_ROOT_2PI - 1.5 * jnp.log(x),
-    log_partition=lambda eta: -2 * jnp.sqrt(-eta[0]) * jnp.sqrt(-eta[1]) - jnp.log(-2 * eta[1]) / 2,
-    parameters=lambda eta: {"mean": jnp.sqrt(eta[1] / eta[0]), "shape": -2 * eta[1]},
-    stable=Form(
-        pivot=lambda mean: mean,
-        data_pivot=lambda centre: centre,
-        natural=_wald_natural,
-        statistics=lambda x, pivot: ((d := (x - pivot) / pivot) * ((x - pivot) / x), d, 0),
-        log_base=lambda x, pivot: jnp.log(pivot) / 2 - _LOG_ROOT_2PI - 1.5 * jnp.log(x),
-        log_partition=_wald_log_partition,
-        from_plain=lambda t: (t[0], (gap := t[0] * t[1] - 1, 0, 0), (2 + gap) / gap),
-    ),
-    inverse=lambda t, pivot: {
-        "mean": pivot + pivot * t[1],
-        "shape": pivot / (t[0] - t[1] ** 2 / (1 + t[1])),
-    },
-    affine=Affine(x=lambda t, pivot: pivot + pivot * (t[1] - t[2])),
-)
-"""Density ∝ x^(−3/2) exp(−shape (x − mean)² / (2 mean² x))."""

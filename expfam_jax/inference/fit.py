@@ -13,9 +13,10 @@ from expfam_jax import trees
 from expfam_jax.core.family import Family
 from expfam_jax.data import dataset
 from expfam_jax.data.dataset import Dataset
+from expfam_jax.data.frame import Frame
 from expfam_jax.inference import likelihood, report
 from expfam_jax.inference.precision import at_full_precision, narrowed
-from expfam_jax.inference.result import Fit, FitWarning, pose
+from expfam_jax.inference.result import Fit, FitWarning
 from expfam_jax.solvers.status import Status
 from expfam_jax.trees import Params
 
@@ -62,10 +63,11 @@ def fit(
 @partial(jax.jit, static_argnames="narrow")
 def _fit(family: Family, data: Dataset, narrow: bool) -> tuple[Params, Array, Array, Params | None]:
     """The reported parameters, n and status, and the estimate if it is more exact than they are."""
-    posed, batch = pose(family, data)
+    frame = Frame.of(family, data)
+    posed = likelihood.Likelihood.of(frame)
     estimate, n, status = likelihood.maximize(posed)
     fitted = trees.guard(status == Status.OK, (posed.given, estimate))
     params = jax.vmap(posed.problem.first_spelling)(*fitted)
     spare = estimate if narrow or estimate.keys() != params.keys() else None
     results = *narrowed((params, n), narrow), status, spare
-    return jax.tree.map(lambda a: jnp.reshape(a, batch + a.shape[1:]), results)
+    return jax.tree.map(lambda a: jnp.reshape(a, frame.batch + a.shape[1:]), results)

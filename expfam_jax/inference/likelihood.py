@@ -2,23 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
-from jax.flatten_util import ravel_pytree
 
 from expfam_jax import statistics, trees
+from expfam_jax.arrays import float_type
 from expfam_jax.core import derive
 from expfam_jax.core.maximum import Problem
 from expfam_jax.core.member import Member
+from expfam_jax.data.frame import Frame
 from expfam_jax.data.rows import Rows
 from expfam_jax.inference import summary
 from expfam_jax.inference.summary import Screened
-from expfam_jax.solvers import implicit, scoring
-from expfam_jax.solvers.linalg import Basis
+from expfam_jax.solvers import implicit, linalg, scoring
 from expfam_jax.solvers.scoring import Local
 from expfam_jax.solvers.status import Status
 from expfam_jax.trees import Params, Tree
@@ -37,12 +37,14 @@ class Likelihood:
     rows: Rows
     given: Params
 
-    def guard(self, flags: Array) -> "Likelihood":
-        return Likelihood(self.problem, self.rows.guard(flags), trees.guard(flags, self.given))
+    @classmethod
+    def of(cls, frame: Frame) -> Self:
+        blank = Member.blank(frame.family.declaration, float_type(frame.data.x), frame.dim)
+        return cls(Problem.of(blank, frame.family.fixed), frame.rows(), frame.shared())
 
-    def _average(self, function: Callable[[Screened], Tree], params: Params) -> Tree:
-        bind = self.problem.blank.at
-        return summary.average(self.rows, bind, lambda s, _: function(s), self.given | params)[0]
+    def guard(self, flags: Array) -> Self:
+        """The same, with no derivative passing to a dataset whose flag is false."""
+        return type(self)(self.problem, self.rows.guard(flags), trees.guard(flags, self.given))
 
     def map_local(self, function: Callable[..., Tree], params: Params, *each: Tree) -> Tree:
         """`function(local, member, *each)`, with each dataset's mean log-likelihood near `params`.
@@ -51,17 +53,14 @@ class Likelihood:
         """
         blank = self.problem.blank
 
-        def of_row(safe: Screened) -> Tree:
+        def of_row(safe: Screened, _: Params) -> Tree:
             member = safe.member.stable()
             at = {name: member[name] for name in params}
             local = member.local(at, statistics.dense(member.statistics(safe.x)))
-            zero, unravel = ravel_pytree(member.chart(at).zero(at))
-            images = jax.vmap(lambda z: local.jacobian(unravel(z)))(
-                jnp.eye(len(zero), dtype=zero.dtype)
-            )
+            images = linalg.columns(local.jacobian, member.chart(at).zero(at))
             project = jax.vmap(trees.dot, (0, None))
             return (
-                jax.vmap(lambda image: project(images, local.hessian(image)))(images),
+                linalg.gram(images, local.hessian),
                 project(images, local.residual),
                 project(*jax.tree.map(abs, (images, local.magnitude))),
             )
@@ -74,7 +73,9 @@ class Likelihood:
             local = Local(trees.flatten, lambda z: (information * z).sum(1), *vectors)
             return function(local, member, *each)
 
-        averaged = self._average(of_row, params) if self.rows.row.given else None
+        averaged = None
+        if self.rows.row.given:
+            averaged = summary.average(self.rows, blank.at, of_row, self.given | params)[0]
         batch = params, self.given, averaged, *each
         width = 4 * trees.size(trees.entry(params)) ** 2
         return trees.blockwise(lambda batch: jax.vmap(one)(*batch), batch, width)
@@ -82,19 +83,14 @@ class Likelihood:
     def value(self, params: Params) -> Array:
         """The mean log-density of each dataset's rows."""
         blank, values = self.problem.blank, self.given | params
-        known = (
-            None
-            if self.rows.row.given
-            else jax.vmap(lambda v: derive.constants(blank.at(v)))(values)
-        )
-        return summary.average(
-            self.rows,
-            lambda each: blank.at(each[0]),
-            lambda safe, each: derive.log_prob(
-                safe.member, safe.x, trees.guard(safe.used, each[1])
-            ),
-            (values, known),
-        )[0]
+        known = None
+        if not self.rows.row.given:
+            known = jax.vmap(lambda values: derive.constants(blank.at(values)))(values)
+
+        def log_prob(safe: Screened, each: Tree) -> Array:
+            return derive.log_prob(safe.member, safe.x, trees.guard(safe.used, each[1]))
+
+        return summary.average(self.rows, lambda e: blank.at(e[0]), log_prob, (values, known))[0]
 
     def _solve_by_row(self, reading: summary.Reading, wanted: Array) -> tuple[Params, Array]:
         problem = self.problem
@@ -126,9 +122,8 @@ def maximize(likelihood: Likelihood) -> tuple[Params, Array, Array]:
     """Each dataset's estimate, in whichever spelling is most exact, its n and its `Status`."""
     problem, given = likelihood.problem, likelihood.given
     reading = summary.read(problem, likelihood.rows, given)
-    possible = reading.possible & jax.vmap(lambda g, _: problem.blank.at(g).valid())(
-        given, reading.n
-    )
+    valid = jax.vmap(lambda values: problem.blank.at(values).valid())(given) if given else True
+    possible = reading.possible & valid
     wanted = possible & (reading.n > 0)
     if likelihood.rows.row.given:
         params, status = likelihood._solve_by_row(reading, wanted)
@@ -165,31 +160,12 @@ def _maximize_jvp(primals: tuple[Likelihood], tangents: tuple[Likelihood]) -> tu
     }
 
     def follow(changed: dict[int, Array]) -> Any:
-        likelihood = structure.unflatten(changed.get(i, leaf) for i, leaf in enumerate(leaves))
+        likelihood = jax.tree.unflatten(
+            structure, [changed.get(i, leaf) for i, leaf in enumerate(leaves)]
+        )
         return *_follow(likelihood, lax.stop_gradient(solution), status == Status.OK), status
 
     return result, jax.jvp(follow, ({i: leaves[i] for i in moving},), (moving,))[1]
 
 
 maximize.defjvp(_maximize_jvp, symbolic_zeros=True)
-
-
-def map_deviations(
-    likelihood: Likelihood, function: Callable[[Basis, Callable], Tree], estimate: Params, n: Array
-) -> Tree:
-    """`function(basis, deviation)` for each dataset.
-
-    `deviation(step)` is a change in the reported parameters. Over the basis, the outer products of
-    these changes sum to the covariance of the estimate.
-    """
-    problem = likelihood.problem
-
-    def one(local: Local, member: Member, at: Params, given: Params, n: Array) -> Tree:
-        chart = member.chart(at)
-        _, change = jax.linearize(
-            lambda step: problem.first_spelling(given, chart.move(at, step)), chart.zero(at)
-        )
-        shrink = lax.rsqrt(n.astype(member.dtype))
-        return function(chart.basis(local, at), lambda step: trees.scale(shrink, change(step)))
-
-    return likelihood.map_local(one, estimate, estimate, likelihood.given, n)

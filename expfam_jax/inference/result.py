@@ -1,6 +1,5 @@
 """The result of a fit. What is not needed for the estimates is computed when it is asked for."""
 
-import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -15,16 +14,17 @@ from jax import Array
 
 from expfam_jax import trees
 from expfam_jax.arrays import float_type
+from expfam_jax.core.declaration import arguments
 from expfam_jax.core.distribution import Distribution
 from expfam_jax.core.family import Family
-from expfam_jax.data import dataset
+from expfam_jax.core.member import Member
 from expfam_jax.data.dataset import Dataset, Labels
-from expfam_jax.inference import report
-from expfam_jax.inference.likelihood import Likelihood, map_deviations
+from expfam_jax.data.frame import Frame
+from expfam_jax.inference import report, uncertainty
+from expfam_jax.inference.likelihood import Likelihood
 from expfam_jax.inference.precision import at_full_precision, narrowed
-from expfam_jax.solvers.linalg import Basis
 from expfam_jax.solvers.status import Status
-from expfam_jax.trees import Params, Shape, Tree
+from expfam_jax.trees import Params, Tree
 
 
 class FitWarning(UserWarning):
@@ -82,11 +82,11 @@ class Fit:
 
     def stderr(self) -> Params:
         """Standard errors by name, from the Fisher information. NaN unless the status is OK."""
-        return self._compute(_stderr)
+        return self._compute(uncertainty.stderr)
 
     def covariance(self) -> Array:
         """The covariance of the estimates' entries, in declared order: `(*batch, p, p)`."""
-        return self._compute(_covariance)
+        return self._compute(uncertainty.covariance)
 
     def interval(self, level: float = 0.95) -> dict[str, Bounds]:
         """Wald intervals by name, taken on a scale on which they stay in the parameter's range."""
@@ -105,39 +105,28 @@ class Fit:
         >>> print(f"{mean.estimate:.3f} ± {mean.stderr:.3f}")
         3.750 ± 1.352
         """
-        deviations, given = self._compute(_deviations)
-        blank = self.family._blank(
-            float_type(*self.params.values()), self.family._dim(self.params) or 1
-        )
-        required = [
-            p for p in inspect.signature(function).parameters.values() if p.default is p.empty
-        ]
-        known = blank.at(given | self.params).knows
-        unknown = [p.name for p in required if p.kind != p.VAR_KEYWORD and not known(p.name)]
+        deviations, given = self._compute(uncertainty.deviations)
+        dtype, size = float_type(*self.params.values()), self.family.size(self.params)
+        blank = Member.blank(self.family.declaration, dtype, size or self._data.x.shape[-1])
+        required = [name for name, needed in arguments(function, 0).items() if needed]
+        unknown = [name for name in required if not blank.at(given | self.params).knows(name)]
         if unknown and len(required) > 1:
             raise TypeError(f"derived: {unknown} are not among the parameters {list(self.params)}")
 
-        def one(params: Params, deviations: Params, given: Params, status: Array) -> Derived:
-            params, deviations, given = trees.guard(
-                status == Status.OK, (params, deviations, given)
-            )
+        def value(values: Params) -> Tree:
+            return function(values) if unknown else blank.at(values).call(function)
 
-            def value(params: Params) -> Tree:
-                return (
-                    function(given | params) if unknown else blank.at(given | params).call(function)
-                )
-
-            estimate, change = jax.linearize(value, params)
-            errors = jax.tree.map(
-                lambda a: _norm(lambda f: f(a).sum(0)), jax.vmap(change)(deviations)
-            )
-            found = ~jnp.isnan(trees.flatten(params)).any()
+        def one(params: Params, deviations: Params, given: Params, ok: Array) -> Derived:
+            params, deviations, given = trees.guard(ok, (params, deviations, given))
+            estimate, change = jax.linearize(lambda params: value(given | params), params)
+            changes = jax.vmap(change)(deviations)
+            errors = uncertainty.norm(lambda f: jax.tree.map(lambda a: a.sum(0), f(changes)))
             return Derived(
-                trees.where(found, estimate, np.nan),
-                trees.where(status == Status.OK, errors, np.nan),
+                trees.where(_found(params), estimate, np.nan), trees.where(ok, errors, np.nan)
             )
 
-        return trees.vmap(one, self.status.ndim)(self.params, deviations, given, self.status)
+        ok = self.status == Status.OK
+        return trees.vmap(one, ok.ndim)(self.params, deviations, given, ok)
 
     def log_likelihood(self) -> Array:
         """Each dataset's log-likelihood at its estimate."""
@@ -156,7 +145,7 @@ class Fit:
     def to_frame(self, backend: str | None = None) -> Any:
         """A data frame with a row for each dataset: labels, estimates, errors, n and status.
 
-        It is of the kind that the data came in, or pandas, unless `backend` says "pandas" or "polars".
+        `backend` is "pandas" or "polars". By default it is that of the data, or else pandas.
         """
         return report.frame(self._columns(), backend or self._labels.backend)
 
@@ -185,19 +174,13 @@ class Fit:
         return at_full_precision(_compute, self._data.x, *state, task=function, stacked=stacked)
 
 
-def pose(family: Family, data: Dataset) -> tuple[Likelihood, Shape]:
-    """The likelihood of the datasets, in one flat batch, and the shape of the batch."""
-    problem = family._problem(float_type(data.x), dataset.frame(family, data).dim)
-    rows, given, batch = dataset.arrange(family, data)
-    return Likelihood(problem, rows, given), batch
-
-
 @partial(jax.jit, static_argnames=("task", "stacked", "narrow"))
 def _compute(*state: Tree, task: Callable[..., Tree], stacked: int, narrow: bool) -> Tree:
     """Run a task on the flat batch. A fit that came out of vmap is `stacked` on further axes."""
 
     def one(family: Family, data: Dataset, estimate: Params, n: Array, status: Array) -> Tree:
-        posed, batch = pose(family, data)
+        frame = Frame.of(family, data)
+        posed, batch = Likelihood.of(frame), frame.batch
         estimate, n, status = jax.tree.map(
             lambda a: a.reshape(math.prod(batch), *a.shape[len(batch) :]), (estimate, n, status)
         )
@@ -209,43 +192,13 @@ def _compute(*state: Tree, task: Callable[..., Tree], stacked: int, narrow: bool
     return narrowed(trees.vmap(one, stacked)(*state), narrow)
 
 
-def _norm(total: Callable[[Callable], Array]) -> Array:
-    """√Σv², from a function that sums over v, without overflow or underflow in the squares."""
-    unit = jax.lax.stop_gradient(total(abs))
-    safe = jnp.where(unit > 0, unit, 1)
-    return unit * jnp.sqrt(jnp.where(unit == 0, 1, total(lambda v: (v / safe) ** 2)))
-
-
-def _stderr(posed: Likelihood, estimate: Params, n: Array, ok: Array) -> Params:
-    def one(basis: Basis, deviation: Callable) -> Params:
-        return {
-            name: _norm(lambda f, name=name: basis.sum(lambda step, _: f(deviation(step)[name])))
-            for name in posed.problem.free
-        }
-
-    return trees.where(ok, map_deviations(posed, one, estimate, n), np.nan)
-
-
-def _covariance(posed: Likelihood, estimate: Params, n: Array, ok: Array) -> Array:
-    def one(basis: Basis, deviation: Callable) -> Array:
-        rows = basis.stack(
-            lambda s, _: trees.flatten([deviation(s)[k] for k in posed.problem.free])
-        )
-        return jnp.matmul(rows.T, rows, precision="highest")
-
-    return trees.where(ok, map_deviations(posed, one, estimate, n), np.nan)
-
-
-def _deviations(posed: Likelihood, estimate: Params, n: Array, ok: Array) -> tuple[Params, Params]:
-    def one(basis: Basis, deviation: Callable) -> Params:
-        return basis.stack(lambda step, _: deviation(step))
-
-    return map_deviations(posed, one, estimate, n), posed.given
+def _found(params: Params) -> Array:
+    """Whether one dataset has an estimate, if only a limit."""
+    return ~jnp.isnan(trees.flatten(params)).any()
 
 
 def _log_likelihood(posed: Likelihood, estimate: Params, n: Array, ok: Array) -> Array:
-    found = ~jnp.isnan(jax.vmap(trees.flatten)(estimate)).any(1)
-    return jnp.where(found, n * posed.value(estimate), jnp.nan)
+    return jnp.where(jax.vmap(_found)(estimate), n * posed.value(estimate), jnp.nan)
 
 
 @jax.jit
@@ -263,8 +216,8 @@ def _interval(family: Family, params: Params, errors: Params, status: Array, z: 
 @partial(jax.jit, static_argnums=3)
 def _distribution(family: Family, params: Params, data: Dataset, stacked: int) -> Distribution:
     def one(family: Family, params: Params, data: Dataset) -> Distribution:
-        given, params = dataset.align(family, data, params)
-        dim = family.dim if family._dim(params) else dataset.frame(family, data).dim
-        return family._with(given, dim)(**params)
+        frame = Frame.of(family, data)
+        given, params = frame.align(params)
+        return family.replace(given, family.dim if family.size(params) else frame.dim)(**params)
 
     return trees.vmap(one, stacked)(family, params, data)

@@ -89,7 +89,7 @@ def _data_pivot(blank: Member, rows: Rows, given: Params, typical: Params) -> Tr
         return None
 
     def coordinates(safe: Screened) -> Tree:
-        return safe.member.call(form.coordinates, safe.x) if form.coordinates else safe.x
+        return safe.member.coordinates(safe.x)
 
     def mean(function: Callable[[Tree], Tree], centre: Tree) -> Tree:
         def deviation(safe: Screened, each: Tree) -> Tree:
@@ -156,7 +156,7 @@ def _unmasked(
 
 
 def _plain(problem: Problem, masked: bool, rows: Rows, given: Params) -> tuple[Reading, Array]:
-    """Read with no pivot. Returns the reading, `possible` where it will do, and where it is sound."""
+    """A reading with no pivot, `possible` only where it will do, and where its sums are sound."""
     blank, form = problem.blank, problem.blank.form
     bind = blank.plain().at if form.data_pivot else blank.at
 
@@ -177,7 +177,8 @@ def _plain(problem: Problem, masked: bool, rows: Rows, given: Params) -> tuple[R
     )
     if not form.data_pivot:
         return Reading(Summary(t, None, given), n, sound), sound
-    summary, loss = jax.vmap(problem.convert)(t, values)
+    converted: Tree = jax.vmap(problem.convert)(t, values)
+    summary, loss = converted
     allowed = (3e-5 if blank.dtype == jnp.float32 else 1e-11) / jnp.finfo(blank.dtype).eps
     return Reading(summary, n, sound & (loss > 0) & (loss < allowed)), sound
 

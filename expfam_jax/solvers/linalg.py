@@ -32,6 +32,11 @@ class Basis:
     pairs: list[tuple[Tree, Tree]] | tuple[Tree, Tree]
     independence: Array
 
+    def map(self, function: Callable[[Tree, Tree], tuple[Tree, Tree]]) -> "Basis":
+        if isinstance(self.pairs, list):
+            return Basis([function(*pair) for pair in self.pairs], self.independence)
+        return Basis(jax.vmap(function)(*self.pairs), self.independence)
+
     def stack(self, function: Callable[[Tree, Tree], Tree]) -> Tree:
         """`function(step, image)` for every step, along a new first axis."""
         if isinstance(self.pairs, list):
@@ -55,16 +60,26 @@ def orthonormalize(jacobian: Linear, hessian: Linear, like: Tree) -> Basis:
     return method(jacobian, hessian, like)
 
 
+def columns(jacobian: Linear, like: Tree) -> Tree:
+    """The image of each coordinate axis, along a new first axis."""
+    flat, unravel = ravel_pytree(like)
+    return jax.vmap(lambda axis: jacobian(unravel(axis)))(jnp.eye(flat.size, dtype=flat.dtype))
+
+
+def gram(images: Tree, hessian: Linear) -> Array:
+    """The matrix of inner products, under H, of images that lie along the first axis."""
+    duals = jax.vmap(lambda image: trees.flatten(hessian(image)))(images)
+    matrix = jnp.matmul(jax.vmap(trees.flatten)(images), duals.T, precision="highest")
+    return (matrix + matrix.T) / 2
+
+
 def _axes(like: Tree) -> list[Tree]:
+    """The unit steps, as constants."""
     leaves, structure = jax.tree.flatten(like)
     ends = np.cumsum([leaf.size for leaf in leaves])
-    return [
-        structure.unflatten(
-            part.reshape(leaf.shape)
-            for part, leaf in zip(np.split(row, ends[:-1]), leaves, strict=True)
-        )
-        for row in np.eye(ends[-1], dtype=leaves[0].dtype)
-    ]
+    rows = [np.split(row, ends[:-1]) for row in np.eye(ends[-1], dtype=leaves[0].dtype)]
+    shapes = [leaf.shape for leaf in leaves]
+    return [jax.tree.unflatten(structure, map(np.reshape, row, shapes)) for row in rows]
 
 
 def _balanced(jacobian: Linear, axis: Tree) -> tuple[Tree, Tree]:
@@ -75,12 +90,14 @@ def _balanced(jacobian: Linear, axis: Tree) -> tuple[Tree, Tree]:
 
 def _gram_schmidt(jacobian: Linear, hessian: Linear, like: Tree) -> Basis:
     pairs: list[tuple[Tree, Tree]] = []
-    duals, shares = [], []
+    duals: list[Tree] = []
+    shares = []
     for axis in _axes(like):
-        pair, shared = _balanced(jacobian, axis), 0
+        pair, shared = _balanced(jacobian, axis), []
         for earlier, dual in zip(pairs, duals, strict=True):
             overlap = trees.dot(pair[1], dual)
-            pair, shared = trees.subtract(pair, trees.scale(overlap, earlier)), shared + overlap**2
+            pair = trees.subtract(pair, trees.scale(overlap, earlier))
+            shared.append(overlap**2)
         # H is applied after the projection, so that no large terms are left to cancel.
         # The barriers stop XLA from redoing the projections in everything that reads them.
         pair = lax.optimization_barrier(pair)
@@ -89,7 +106,7 @@ def _gram_schmidt(jacobian: Linear, hessian: Linear, like: Tree) -> Basis:
         pair, dual = trees.scale(lax.rsqrt(own), (pair, dual))
         pairs.append(pair)
         duals.append(dual)
-        shares.append(own / (own + shared))
+        shares.append(own / sum(shared, own))
     return Basis(pairs, jnp.min(jnp.stack(shares)))
 
 
@@ -100,11 +117,9 @@ def _cholesky_twice(jacobian: Linear, hessian: Linear, like: Tree) -> Basis:
     first = steps = jax.vmap(lambda axis: trees.flatten(_balanced(jacobian, unravel(axis))[0]))(eye)
     diagonals = []
     for damping in (4 * flat.size * float(jnp.finfo(flat.dtype).eps), 0):
-        images = jax.vmap(lambda step: jacobian(unravel(step)))(steps)
-        duals = jax.vmap(lambda image: trees.flatten(hessian(image)))(images)
-        gram = jnp.matmul(jax.vmap(trees.flatten)(images), duals.T, precision="highest")
-        diagonals.append(jnp.diagonal(gram))
-        factor = jnp.linalg.cholesky(gram * (1 + damping * eye))
+        matrix = gram(jax.vmap(lambda step: jacobian(unravel(step)))(steps), hessian)
+        diagonals.append(jnp.diagonal(matrix))
+        factor = jnp.linalg.cholesky(matrix * (1 + damping * eye))
         steps = jax.scipy.linalg.solve_triangular(factor, steps, lower=True)
     independence = jnp.min(1 / (jnp.diagonal(steps / first) ** 2 * diagonals[0]))
     steps = jax.vmap(unravel)(steps)

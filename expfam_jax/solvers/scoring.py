@@ -147,11 +147,10 @@ def maximize(
             identified = (count > 0) | (new.independence > 64 * eps)
             status = jnp.where(identified, status, Status.SINGULAR)
 
-        running = old.status == _RUNNING
-        return count + 1, _State(
-            *trees.where(running & accepted, (params, step, gain, size, noise), tuple(old[:5])),
-            radius=radius,
-            status=jnp.where(running, status.astype(old.status.dtype), old.status),
+        running, status = old.status == _RUNNING, status.astype(old.status.dtype)
+        new_state = _State(params, step, gain, size, noise, radius, status)
+        return count + 1, trees.where(running & accepted, new_state, old)._replace(
+            radius=radius, status=jnp.where(running, status, old.status)
         )
 
     def unfinished(carry: tuple[Array, _State]) -> Array:

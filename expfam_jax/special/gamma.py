@@ -48,7 +48,7 @@ def _remainder(order: int, x: Array) -> Array:
         recurrence = x * jnp.log(z / jnp.where(x == 0, 1, x)) - shift
         return series * inverse - log_term + jnp.where(small, recurrence, 0)
     # Σ (x + j)^-order as one fraction, since divisions are what costs.
-    top, bottom = 1, x**order
+    top, bottom = jnp.ones_like(x), x**order
     for j in range(1, shift):
         top, bottom = top * (x + j) ** order + bottom, bottom * (x + j) ** order
     if order == 1:
@@ -61,7 +61,9 @@ def _remainder(order: int, x: Array) -> Array:
 
 
 @_remainder.defjvp
-def _remainder_jvp(order: int, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, ...]:
+def _remainder_jvp(
+    order: int, primals: tuple[Array], tangents: tuple[Array]
+) -> tuple[Array, Array]:
     return _remainder(order, *primals), _remainder(order + 1, *primals) * tangents[0]
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import expfam_jax as ef
 
-from ..accuracy import assert_accurate, close, entry, flat, stack
+from ..accuracy import assert_accurate, entry, stack
 from ..oracles import to_float, to_mp
 
 N = 40

@@ -1,11 +1,5 @@
-"""Supports and parameter sets. Every method is written for one value.
+"""Sets of vectors and matrices."""
 
->>> import expfam_jax as ef
->>> print(ef.sets.positive.contains(-1.0), ef.sets.positive.from_unconstrained(0.0))
-False 1.0
-"""
-
-import abc
 import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -16,181 +10,9 @@ import numpy as np
 from jax import Array
 
 from expfam_jax import special
-from expfam_jax.special.elementary import floats
+from expfam_jax.sets.base import SLACK, Set
+from expfam_jax.sets.scalar import Interval, counts, nonnegative, positive, real, unit_interval
 from expfam_jax.trees import Shape
-
-# How far a sum or a norm may be from 1, or a matrix from symmetry. It admits float32 rounding.
-_SLACK = 1e-5
-
-
-class Set(abc.ABC):
-    """A set of values, with a map onto its interior from unconstrained reals."""
-
-    ndim: ClassVar[int] = 0
-    discrete: ClassVar[bool] = False
-
-    @property
-    def has_edge(self) -> bool:
-        """Whether the set contains a limit of its interior, as the non-negative numbers do 0."""
-        return False
-
-    @abc.abstractmethod
-    def contains(self, x: Any) -> Array:
-        """Whether x is in the set."""
-
-    def interior(self, x: Any) -> Array:
-        """Whether x is in the set and not on its edge."""
-        return self.contains(x)
-
-    @abc.abstractmethod
-    def from_unconstrained(self, u: Any) -> Array:
-        """The value with unconstrained coordinates u."""
-
-    @abc.abstractmethod
-    def to_unconstrained(self, x: Any) -> Array:
-        """The inverse of `from_unconstrained`."""
-
-    def shape(self, dim: int) -> Shape:
-        """The shape of a value, where each of its axes has length `dim`."""
-        return (dim,) * self.ndim
-
-    def step_shape(self, shape: Shape) -> Shape:
-        """The shape of a step: one entry for each degree of freedom of a value of this shape."""
-        return shape
-
-    def move(self, x: Array, step: Array) -> Array:
-        """The value at `step` in unconstrained coordinates centred on x."""
-        return self.from_unconstrained(self.to_unconstrained(x) + step)
-
-    def origin(self, dim: int, dtype: Any) -> Array:
-        """An ordinary value in the interior."""
-        return self.from_unconstrained(jnp.zeros(self.step_shape(self.shape(dim)), dtype))
-
-    def resolution(self, x: Array, spread: Array) -> Array | float:
-        """The size of step that counts as changing x wholly, given each coordinate's spread."""
-        return 1.0
-
-    def widen(self, x: Array, error: Array) -> Array:
-        """x + error to first order, entry by entry, bent to stay within each entry's range."""
-        return x + error
-
-    def snap(self, x: Array) -> Array:
-        """x, with any entry that has all but reached an edge of the set put on that edge."""
-        return x
-
-
-def _is_infinite(bound: Any) -> bool:
-    return isinstance(bound, float) and math.isinf(bound)
-
-
-@dataclass(frozen=True)
-class Interval(Set):
-    """The reals between two bounds, each of which is included if `closed` says so."""
-
-    low: Any = -math.inf
-    high: Any = math.inf
-    closed: tuple[bool, bool] = (False, False)
-
-    @property
-    def has_edge(self) -> bool:
-        return any(self.closed)
-
-    def contains(self, x: Any) -> Array:
-        (x,) = floats(x)
-        # Comparing with the largest float, and not with infinity, lets XLA vectorise the test.
-        most = float(jnp.finfo(x.dtype).max)
-        above = (
-            x >= self.low
-            if self.closed[0]
-            else x >= -most
-            if _is_infinite(self.low)
-            else x > self.low
-        )
-        below = (
-            x <= self.high
-            if self.closed[1]
-            else x <= most
-            if _is_infinite(self.high)
-            else x < self.high
-        )
-        return above & below
-
-    def interior(self, x: Any) -> Array:
-        return Interval(self.low, self.high).contains(x)
-
-    def from_unconstrained(self, u: Any) -> Array:
-        if _is_infinite(self.low):
-            return jnp.asarray(u) if _is_infinite(self.high) else self.high - jnp.exp(-u)
-        if _is_infinite(self.high):
-            return self.low + jnp.exp(u)
-        return self.low + (self.high - self.low) * special.sigmoid(u)
-
-    def to_unconstrained(self, x: Any) -> Array:
-        if _is_infinite(self.low):
-            return jnp.asarray(x) if _is_infinite(self.high) else -jnp.log(self.high - x)
-        if _is_infinite(self.high):
-            return jnp.log(x - self.low)
-        return special.log_ratio(x - self.low, self.high - x)
-
-    def move(self, x: Array, step: Array) -> Array:
-        if _is_infinite(self.high) and not _is_infinite(self.low):
-            # A logarithm would keep fewer of x's digits than a product does.
-            return self.low + (x - self.low) * jnp.exp(step)
-        return super().move(x, step)
-
-    def resolution(self, x: Array, spread: Array) -> Array | float:
-        unbounded = _is_infinite(self.low) and _is_infinite(self.high)
-        return abs(x) + jnp.minimum(spread, 1) if unbounded else 1.0
-
-    def widen(self, x: Array, error: Array) -> Array:
-        return self.move(x, jax.jvp(self.to_unconstrained, (x,), (error,))[1])
-
-    def snap(self, x: Array) -> Array:
-        for bound in (self.low, self.high):
-            x = jnp.where(abs(x - bound) < _SLACK, bound, x)
-        return x
-
-    def __str__(self) -> str:
-        return f"{'(['[self.closed[0]]}{self.low}, {self.high}{')]'[self.closed[1]]}"
-
-
-@dataclass(frozen=True)
-class Circle(Set):
-    """Angles in radians. Any finite number is one."""
-
-    def contains(self, x: Any) -> Array:
-        return jnp.isfinite(x)
-
-    def from_unconstrained(self, u: Any) -> Array:
-        return u - 2 * math.pi * jnp.round(u / (2 * math.pi))
-
-    def to_unconstrained(self, x: Any) -> Array:
-        return jnp.asarray(x)
-
-    def __str__(self) -> str:
-        return "the finite angles"
-
-
-@dataclass(frozen=True)
-class Integers(Set):
-    """The integers from `low` to `high`, both included. Unconstrained reals map by rounding."""
-
-    low: Any = -math.inf
-    high: Any = math.inf
-    discrete: ClassVar[bool] = True
-
-    def contains(self, x: Any) -> Array:
-        closed = (not _is_infinite(self.low), not _is_infinite(self.high))
-        return Interval(self.low, self.high, closed).contains(x) & (x == jnp.floor(x))
-
-    def from_unconstrained(self, u: Any) -> Array:
-        return jnp.floor(Interval(self.low, self.high + 1).from_unconstrained(u))
-
-    def to_unconstrained(self, x: Any) -> Array:
-        return Interval(self.low, self.high + 1).to_unconstrained(x + 0.5)
-
-    def __str__(self) -> str:
-        return f"the integers from {self.low} to {self.high}"
 
 
 @dataclass(frozen=True)
@@ -273,7 +95,7 @@ class Simplex(Set):
     has_edge: ClassVar[bool] = True
 
     def contains(self, x: Any) -> Array:
-        return (x >= 0).all(-1) & (abs(x.sum(-1) - 1) <= _SLACK)
+        return (x >= 0).all(-1) & (abs(x.sum(-1) - 1) <= SLACK)
 
     def interior(self, x: Any) -> Array:
         return self.contains(x) & (x > 0).all(-1)
@@ -333,7 +155,7 @@ class Sphere(Set):
     ndim: ClassVar[int] = 1
 
     def contains(self, x: Any) -> Array:
-        return abs(jnp.linalg.norm(x, axis=-1) - 1) <= _SLACK
+        return abs(jnp.linalg.norm(x, axis=-1) - 1) <= SLACK
 
     def from_unconstrained(self, u: Any) -> Array:
         return u / jnp.linalg.norm(u)
@@ -362,8 +184,9 @@ class Sphere(Set):
 
 @dataclass(frozen=True)
 class PositiveDefinite(Set):
-    """Symmetric positive definite matrices. Coordinates are a Cholesky factor's, log on its diagonal.
+    """Symmetric positive definite matrices.
 
+    Coordinates are the entries of a Cholesky factor, with logarithms on its diagonal.
     A matrix that is within rounding of a singular one lies on the edge.
     """
 
@@ -371,7 +194,7 @@ class PositiveDefinite(Set):
 
     def contains(self, x: Any) -> Array:
         spread = jnp.sqrt(jnp.diagonal(x))
-        symmetric = (abs(x - x.T) <= _SLACK * jnp.outer(spread, spread)).all()
+        symmetric = (abs(x - x.T) <= SLACK * jnp.outer(spread, spread)).all()
         return symmetric & jnp.isfinite(jnp.linalg.cholesky(x)).all()
 
     def interior(self, x: Any) -> Array:
@@ -407,16 +230,6 @@ class PositiveDefinite(Set):
         return "the symmetric positive definite matrices"
 
 
-real = Interval()
-extended_real = Interval(closed=(True, True))
-positive = Interval(0)
-nonnegative = Interval(0, closed=(True, False))
-negative = Interval(high=0)
-unit_interval = Interval(0, 1, closed=(True, True))
-circle = Circle()
-integers = Integers()
-counts = Integers(0)
-binary = Integers(0, 1)
 real_vector = Vector(real)
 positive_vector = Vector(positive)
 logits = Logits()
