@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.scipy.special import gammaln
 from scipy import stats
 
 import expfam_jax as ef
@@ -208,3 +209,65 @@ def test_check_names_the_fault(change, message):
 def test_a_malformed_declaration_is_refused(change, message):
     with pytest.raises(TypeError, match=message):
         ef.Family(**MAXWELL | change)
+
+
+def test_a_moment_past_a_pole_is_infinite(dtype):
+    inverse_gamma = ef.Family(
+        name="inverse_gamma",
+        params={"a": ef.sets.positive, "b": ef.sets.positive},
+        support=ef.sets.positive,
+        natural=lambda a, b: (-a - 1, -b),
+        statistics=lambda x: (jnp.log(x), 1 / x),
+        log_partition=lambda eta: gammaln(-eta[0] - 1) + (eta[0] + 1) * jnp.log(-eta[1]),
+    )
+    a = np.array([0.001, 0.5, 0.999, 1.5, 1.9, 3], dtype)
+    d, truth = inverse_gamma(a=a, b=2), stats.invgamma(np.float64(a), scale=2)
+    close(d.mean(), truth.mean(), dtype)
+    close(d.variance(), truth.var(), dtype)
+
+
+def test_no_scale_gives_a_wrong_number():
+    x = np.float32(np.logspace(-14, 14, 300)[:, None] * [1, 2, 3])
+    with pytest.warns(ef.FitWarning, match=r"failed: \d+ NOT_CONVERGED[^;]*; try float64\)$"):
+        fit = ef.fit(maxwell, x)
+    ok = np.asarray(fit.status == ef.Status.OK)
+    assert ok[abs(np.log10(x[:, 0])) < 8].all()
+    close(fit.params["scale"][ok], np.sqrt(14 / 9) * x[ok, 0], np.float32)
+
+
+def test_a_start_at_which_the_formula_is_undefined(x64):
+    tilted = ef.Family(
+        name="tilted",
+        params={"t": ef.sets.real},
+        support=ef.sets.unit_interval,
+        natural=lambda t: t,
+        statistics=lambda x: x,
+        log_partition=lambda eta: jnp.log(jnp.expm1(eta) / eta),
+    )
+    t = np.array([-3.0, 5.0])
+    close(ef.fit(tilted, (1 / -np.expm1(-t) - 1 / t)[:, None], axis=1).params["t"], t, np.float64)
+
+
+def test_a_maximum_on_an_open_bound(dtype):
+    bounded = ef.Family(**MAXWELL | {"params": {"scale": ef.sets.Interval(2.0)}})
+    with pytest.warns(ef.FitWarning, match="BOUNDARY"):
+        assert np.isnan(ef.fit(bounded, np.array([1, 2], dtype)).params["scale"])
+
+
+def test_vectors_of_coin_tosses(dtype):
+    tosses = ef.Family(
+        name="tosses",
+        params={"p": ef.sets.Vector(ef.sets.unit_interval)},
+        support=ef.sets.Vector(ef.sets.binary),
+        natural=lambda p: jnp.log(p / (1 - p)),
+        statistics=lambda x: x,
+        log_partition=lambda eta: jax.nn.softplus(eta).sum(),
+    )
+    ef.check(tosses)
+    with pytest.warns(ef.FitWarning, match="BOUNDARY"):
+        fit = ef.fit(tosses, np.array([[0, 1], [1, 1]], dtype))
+    close(fit.params["p"], [0.5, 1], dtype)
+    assert tosses(p=np.ones(2, dtype)).log_prob(np.array([[1, 1], [0, 1]], dtype)).tolist() == [
+        0,
+        -np.inf,
+    ]

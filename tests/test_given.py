@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import optimize, special, stats
 
@@ -108,3 +109,42 @@ def test_gradient_in_a_given_value(x64):
     x = np.array([[1.0, 2, np.nan, 5], [-1, 2, 3, 4]])
     shape = jax.jit(jax.grad(lambda m: ef.fit(ef.pareto.given(minimum=m), x).params["shape"][0]))
     close(shape(0.5), np.log(np.array([1, 2, 5]) / 0.5).mean() ** -2 / 0.5, np.float64)
+
+
+@pytest.mark.parametrize("x", [[100, 100.01, 100.02], [1e-20] * 3, [1e9]])
+def test_a_given_shape_far_from_that_of_the_data(x):
+    close(
+        ef.fit(ef.gamma.given(shape=2.0), np.float32(x)).params["rate"], 2 / np.mean(x), np.float32
+    )
+
+
+def test_other_given_values_far_from_the_data(rng):
+    x = np.float32([0.3, 0.30003, 0.30006])
+    mean_log = np.log1p(-np.float64(x)).mean()
+    b = root(lambda b: special.digamma(b) - special.digamma(b + 2) - mean_log, 1, 100)
+    close(ef.fit(ef.beta.given(a=2.0), x).params["b"], b, np.float32)
+    x = np.float32(1 + 0.3 * rng.uniform(size=(200, 6)))
+    exact = np.float64(x)
+    shape = 1 / np.mean((exact - 1e-4) ** 2 / (1e-8 * exact), 1)
+    close(ef.fit(ef.inverse_gaussian.given(mean=1e-4), x).params["shape"], shape, np.float32)
+    loc = np.angle(np.exp(1j * exact).sum(1))
+    for concentration in (0.003, np.full(6, 0.003)):
+        close(
+            ef.fit(ef.von_mises.given(concentration=concentration), x).params["loc"],
+            loc,
+            np.float32,
+        )
+    rows = exact.reshape(40, 10, 3) - 10
+    fit = ef.fit(ef.multivariate_normal.given(loc=[10] * 3), x.reshape(40, 10, 3))
+    close(fit.params["covariance"], rows.mT @ rows / 10, np.float32)
+
+
+def test_a_given_column_lies_along_the_rows_of_a_frame():
+    frame = pd.DataFrame({"trials": [10, 20, 30], "u": [1, 2, 3], "v": [5, 10, 15]})
+    family = ef.binomial.given(trials=frame["trials"])
+    close(ef.fit(family, frame[["u"]]).params["prob"], [0.1], np.float32)
+    close(ef.fit(family, frame[["u", "v"]]).params["prob"], [0.1, 0.5], np.float32)
+    with pytest.raises(ValueError, match="either axis"):
+        ef.fit(family, frame)
+    with pytest.raises(ValueError, match="indexes"):
+        ef.fit(family, frame["u"][::-1])

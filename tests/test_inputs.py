@@ -76,6 +76,8 @@ NUMBERS = [30, -5, None, 30, -5, 30]
         (np.array(NUMBERS, float), [-5, 30]),
         (np.ma.masked_equal([2**62, -5, 0, 2**62, -5, 2**62], 0), [-5, 2**62]),
         (np.ma.masked_equal([9, 7, 0, 9, 7, 9], 0), [7, 9]),
+        ([2**60 + 2, 2**60 + 1, np.nan, 2**60 + 2, 2**60 + 1, 2**60 + 2], [2**60 + 1, 2**60 + 2]),
+        (np.array(LABELS, np.dtypes.StringDType(na_object=None)), ["a", "b"]),
         (pd.Series(NUMBERS, dtype="Int64"), [-5, 30]),
         (pl.Series(NUMBERS), [-5, 30]),
         (pl.Series([1.5, 0.5, np.nan, 1.5, 0.5, 1.5]), [0.5, 1.5]),
@@ -164,6 +166,7 @@ def test_changing_the_data_afterwards_changes_nothing(size):
         (lambda: ef.fit(ef.gamma, [[1, 2], [3]]), ValueError, "by="),
         (lambda: ef.fit(ef.gamma, ["1", "2"]), TypeError, "real numbers"),
         (lambda: ef.fit(ef.gamma, [1j, 2]), TypeError, "real numbers"),
+        (lambda: ef.fit(ef.gamma, pl.LazyFrame({"a": [1]})), TypeError, "not LazyFrame"),
         (lambda: ef.fit(ef.gamma, {"a": 1}), TypeError, "real numbers"),
         (lambda: ef.fit(ef.gamma, pl.DataFrame({"id": ["a"]})), TypeError, "column 'id'"),
         (
@@ -214,3 +217,16 @@ def test_changing_the_data_afterwards_changes_nothing(size):
 def test_bad_input_names_its_cause(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_unused_rows_add_no_category():
+    for options in ({"by": [*"aaaa", None]}, {"weights": [1, 1, 1, 1, 0]}):
+        probs = ef.fit(ef.categorical, [0, 1, 1, 2, 7], **options).params["probs"]
+        assert probs.ravel().tolist() == [0.25, 0.5, 0.25]
+
+
+def test_a_column_of_vectors():
+    x = np.random.default_rng(0).dirichlet([1, 2, 3], 9)
+    expected = ef.fit(ef.dirichlet, x).params["concentration"]
+    for column in (pl.Series(x.tolist()), pd.Series(x.tolist())):
+        close(ef.fit(ef.dirichlet, column).params["concentration"], expected, np.float32)

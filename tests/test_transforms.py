@@ -151,3 +151,18 @@ def test_importing_changes_no_setting():
         "import jax; a = dict(jax.config.values); import expfam_jax; assert a == jax.config.values"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_a_limit_has_gradients():
+    def results(weights):
+        fit = ef.fit(ef.categorical.given(dim=3), [0, 0, 1], weights=weights)
+        return jnp.stack([fit.params["probs"][0], fit.log_likelihood()])
+
+    expected = [[1 / 9, 1 / 9, -2 / 9], np.log([2 / 3, 2 / 3, 1 / 3])]
+    close(jax.jit(jax.jacrev(results))(jnp.ones(3)), expected, np.float32)
+
+
+def test_a_batch_of_fits_can_be_mapped_over():
+    fit = ef.fit(ef.gamma, np.float32(X))
+    close(jax.vmap(ef.Fit.aic)(fit), fit.aic(), np.float32)
+    close(jax.tree.map(lambda leaf: leaf[1], fit).aic(), fit.aic()[1], np.float32)

@@ -161,3 +161,8 @@ def _fitting_hooks(member: Member, expect: Expect) -> Iterator[Claim]:
         summaries["data_pivot"] = Summary(expect(member.stable(pivot).statistics), pivot, given)
     for name, summary in summaries.items():
         yield f"the {name} hook leads elsewhere", member.at(problem.invert(summary)).natural(), eta
+    for name in problem.free if len(problem.free) > 1 else ():
+        known = given | {name: member[name]}
+        if (part := Problem.of(problem.blank, known)).inverts:
+            found = part.exact(summaries["inverse or guess"]._replace(given=known))
+            yield f"the inverse hook is wrong given {name}", member.at(found).natural(), eta

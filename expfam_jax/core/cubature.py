@@ -39,6 +39,8 @@ def _grid(member: Member) -> tuple[Array, Array]:
     if isinstance(support, sets.Compositions):
         x = jnp.concatenate([u, support.total - u.sum(1, keepdims=True)], 1)
         return x, jax.vmap(support.contains)(x).astype(x.dtype)
+    if support.discrete:
+        return u, jax.vmap(support.contains)(u).astype(u.dtype)
     origin = support.origin(shape[-1], member.dtype)
 
     def point(u: Array) -> Array:

@@ -14,18 +14,23 @@ from expfam_jax.core.member import Member
 from expfam_jax.solvers import linalg
 from expfam_jax.trees import Params, Tree
 
+_HUGE = 2.0**100
+
 
 def constants(member: Member) -> tuple[Tree, Tree, Array]:
     """The part of `log_prob` that does not depend on x: the pivot, η and A."""
     member = member.stable()
     eta = member.natural()
+    if member.form is member.declaration.plain:
+        # At η = +inf, as for a certain success, η·T and A must be finite to cancel.
+        eta = jax.tree.map(lambda a: jnp.where(a == jnp.inf, _HUGE, a), eta)
     return member["pivot"], eta, member.log_partition(eta)
 
 
 def log_prob(member: Member, x: Array, known: tuple[Tree, Tree, Array] | None = None) -> Array:
     """η·T(x) + log h(x) − A(η)."""
     pivot, eta, log_partition = known or constants(member)
-    member = member.stable(pivot)
+    member, known_eta = member.stable(pivot), eta
     support = member.support()
     inside = support.contains(x)
     at_x = member.at(trees.guard(inside, member.params()))
@@ -38,7 +43,11 @@ def log_prob(member: Member, x: Array, known: tuple[Tree, Tree, Array] | None = 
         if any(trees.reads(read, eta)):
             eta = trees.add(eta, trees.where(edge, slope, 0))
             log_base = jnp.where(edge, constant, log_base)
-    value = statistics.inner(eta, t) + log_base - log_partition
+    value = statistics.inner(eta, t) - log_partition + log_base
+    if member.form is member.declaration.plain:
+        value = jnp.where(
+            (trees.largest(known_eta) == _HUGE) & (value < -_HUGE / 2), -jnp.inf, value
+        )
     return jnp.where(inside, value, jnp.where(jnp.isnan(x).any(), jnp.nan, -jnp.inf))
 
 
@@ -88,8 +97,18 @@ def _curvature(member: Member, eta: Tree, direction: Tree) -> Array:
 def _tilt(member: Member, direction: Tree, power: float) -> Array:
     """log E[exp(power · direction·T)]. It is infinite where the tilted member does not exist."""
     eta = member.natural()
-    tilted = member.log_partition(trees.add(eta, trees.scale(power, direction)))
-    return jnp.where(jnp.isnan(tilted), jnp.inf, tilted) - member.log_partition(eta)
+
+    def along(power: Array) -> Array:
+        return member.log_partition(trees.add(eta, trees.scale(power, direction)))
+
+    tilted = along(jnp.asarray(power, member.dtype))
+    exists = ~jnp.isnan(tilted)
+    if member.form is member.declaration.plain:
+        # A formula such as log |Γ| turns finite again past a pole, where its slope jumps down.
+        powers = jnp.linspace(0, power, 33, dtype=member.dtype)
+        slopes = jax.vmap(jax.grad(along))(powers)
+        exists &= (jnp.diff(slopes) >= -1e-3 * (1 + abs(slopes[1:]))).all()
+    return jnp.where(exists, tilted, jnp.inf) - member.log_partition(eta)
 
 
 def _second_difference(member: Member, direction: Tree) -> Array:

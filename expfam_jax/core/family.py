@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from expfam_jax import statistics, trees
-from expfam_jax.arrays import as_array, float_type, is_traced, private
+from expfam_jax.arrays import as_array, as_table, float_type, is_traced
 from expfam_jax.core import inverse
 from expfam_jax.core.declaration import Affine, Declaration, Form, Function, Spelling, complete
 from expfam_jax.core.distribution import Distribution
@@ -45,6 +45,7 @@ class Family:
         parameters: A dict of parameters from η.
         stable: A `Form` that rounds less. The hooks below take its statistics.
         inverse: A dict of maximum-likelihood parameters from the mean of T: some or all, exactly.
+            It may ask for a natural parameter, with default None, to stay exact when that is given.
         guess: Likewise but roughly, and infinite or on an edge where there is no maximum.
         affine: How x, log x or log h is read from T.
         marginal: For a vector, `(family, function)`: the parameters of each entry's distribution.
@@ -68,6 +69,8 @@ class Family:
     """The values given so far, by name."""
     dim: int | None
     """The length of every vector, if it has been given."""
+    tables: tuple = ()
+    """The given values that came as columns, whose labels must match the data's."""
 
     def __init__(
         self,
@@ -135,6 +138,7 @@ class Family:
         >>> print(f"{ef.fit(ef.binomial.given(trials=10), [3, 5]).params['prob']:.2f}")
         0.40
         """
+        tables = tuple(table for table in map(as_table, values.values()) if table is not None)
         values = self._admit(values)
         if dim is not None and (self.dim or not self.declaration.needs_dim):
             raise TypeError(f"{self!r} has no size left to give")
@@ -142,6 +146,7 @@ class Family:
             raise ValueError(f"dim must be positive, not {dim}")
         family = self.replace(self.fixed | values, dim or self.dim)
         family.size()
+        family.tables = self.tables + tables
         self._refuse(_valid(family, values, gaps=True))
         return family
 
@@ -216,7 +221,7 @@ class Family:
         return {
             name: float(value)
             if type(value) in (bool, int, float)
-            else private(as_array(value, name))
+            else as_array(value, name, own=True)
             for name, value in values.items()
         }
 

@@ -71,7 +71,7 @@ def from_natural(problem: Problem, eta: Tree, given: Params) -> Params:
             return compress(problem.blank.plain().at(values).natural())
 
         form = dataclasses.replace(member.form, natural=natural, log_partition=_half_square)
-        squares = Problem(dataclasses.replace(problem.blank, form=form), problem.free, False, False)
+        squares = Problem(dataclasses.replace(problem.blank, form=form), problem.free)
         params = squares.invert(Summary(compress(eta), None, given))
     miss = trees.largest(trees.subtract(compress(member.at(params).natural()), compress(eta)))
     return trees.where(miss < jnp.finfo(member.dtype).eps ** 0.5, params, np.nan)

@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from expfam_jax import trees
+from expfam_jax.core.declaration import arguments
 from expfam_jax.core.member import Member, hook
 from expfam_jax.solvers import implicit, scoring
 from expfam_jax.solvers.status import Status
@@ -31,19 +32,21 @@ class Problem:
     """The maximum-likelihood problem for the `free` parameters, in the form of `blank`.
 
     Hooks solve for every natural parameter at once. Unless that is `whole`ly the task, what they
-    find is only a start. Methods take batches unless they say otherwise.
+    find is only a start, except that an `inverse` which asks for the given ones still `inverts`.
+    Methods take batches unless they say otherwise.
     """
 
     blank: Member
     free: tuple[str, ...]
-    whole: bool
-    hooks: bool = True
+    whole: bool = False
+    inverts: bool = False
+    hooks: bool = False
 
     @classmethod
-    def of(cls, blank: Member, given: Iterable[str]) -> Self:
-        """The problem of finding every parameter that is not given."""
+    def of(cls, blank: Member, given: Iterable[str], by_row: Iterable[str] = ()) -> Self:
+        """The problem of finding every parameter that is not given, for all rows or `by_row`."""
         declaration, name = blank.declaration, blank.declaration.name
-        known = set(map(declaration.first, given))
+        known = set(map(declaration.first, [*given, *by_row]))
         free = tuple(n for n in declaration.params if n not in known)
         if needed := [n for n in free if n in declaration.structural]:
             raise ValueError(
@@ -52,14 +55,17 @@ class Problem:
         if not free:
             raise ValueError(f"every parameter of {name} is given, so none is left to find")
         blank.shapes()
-        stable = dataclasses.replace(blank, form=declaration.stable)
-        return cls(stable, free, whole=known <= declaration.structural)
+        natural, inverse = known - declaration.structural, declaration.inverse
+        asked = set(map(declaration.first, arguments(inverse, 1))) if inverse else set()
+        inverts = bool(inverse) and natural <= asked - set(map(declaration.first, by_row))
+        return cls(
+            dataclasses.replace(blank, form=declaration.stable), free, not natural, inverts, True
+        )
 
     @property
     def decided_by_hooks(self) -> bool:
         """Whether the hooks tell the datasets that have no maximum."""
-        declaration = self.blank.declaration
-        return self.whole and self.hooks and bool(declaration.inverse or declaration.guess)
+        return self.inverts or (self.whole and self.hooks and bool(self.blank.declaration.guess))
 
     @property
     def full(self) -> bool:
@@ -83,8 +89,13 @@ class Problem:
 
     def exact(self, summary: Summary) -> Params:
         """One dataset's parameters that the `inverse` hook settles."""
-        inverse = self.blank.declaration.inverse if self.whole and self.hooks else None
-        return hook(self.member(summary, {}), inverse, summary.t)
+        declaration = self.blank.declaration
+        found = hook(
+            self.member(summary, {}), declaration.inverse if self.inverts else None, summary.t
+        )
+        return {
+            name: value for name, value in found.items() if declaration.first(name) in self.free
+        }
 
     def start(self, summary: Summary) -> tuple[Params, Params, Array]:
         """One dataset's exact parameters, a start for the rest, and if it may have a maximum."""
@@ -93,20 +104,33 @@ class Problem:
         if self.hooks:
             found = hook(member, declaration.guess, summary.t)
             found |= hook(member, declaration.inverse, summary.t)
-        member = member.at(found)
-        inside, start = member.interior(exact), {}
-        for name in self.free:
-            if name in map(declaration.first, exact):
-                continue
-            set_ = declaration.sets[name]
-            start[name] = set_.origin(member.dim or 0, member.dtype)
-            if name in map(declaration.first, found):
-                value = member[name]
-                usable = set_.interior(value)
-                edge = self.whole & ~usable & (set_.contains(value) | jnp.isinf(value).any())
-                start[name] = jnp.where(usable | edge, value, start[name])
-                inside &= ~edge
+        member, inside = member.at(found), member.at(found).interior(exact)
+        rest = [name for name in self.free if name not in map(declaration.first, exact)]
+        hooked = [name for name in rest if name in map(declaration.first, found)]
+        start = {
+            name: declaration.sets[name].origin(member.dim or 0, member.dtype) for name in rest
+        }
+        if rest and not found:
+            start = self._where_defined(summary, start)
+        for name in hooked:
+            set_, value = declaration.sets[name], member[name]
+            usable = set_.interior(value)
+            edge = self.whole & ~usable & (set_.contains(value) | jnp.isinf(value).any())
+            start[name] = jnp.where(usable | edge, value, start[name])
+            inside &= ~edge
         return exact, start, inside
+
+    def _where_defined(self, summary: Summary, origin: Params) -> Params:
+        """The origin or, if A is not finite there, a point to one side at which it is."""
+        chart = self.blank.chart(origin)
+
+        def trial(shift: Array) -> tuple[Params, Array]:
+            params = chart.move(origin, jax.tree.map(lambda zero: zero + shift, chart.zero(origin)))
+            member = self.member(summary, params)
+            return params, jnp.isfinite(member.log_partition(member.natural()))
+
+        points, defined = jax.vmap(trial)(jnp.array([0, -0.7, 0.7], self.blank.dtype))
+        return jax.tree.map(lambda values: values[jnp.argmax(defined)], points)
 
     def solve(self, summary: Summary, wanted: Array) -> tuple[Params, Array]:
         """The maxima of the `wanted` datasets, and each one's `Status`. Not differentiable."""
@@ -137,7 +161,12 @@ class Problem:
         blank, chart = self.blank, self.blank.chart(start)
         # A pivot keeps the noise small, and may leave little information that is not shared.
         params, status, noise = scoring.maximize(
-            evaluate, chart, start, wanted & inside, newton=newton, wary=not blank.form.pivot
+            evaluate,
+            chart,
+            start,
+            wanted & inside,
+            newton=newton,
+            wary=not (blank.form.pivot and self.whole),
         )
         # Counts carry no rounding, so a maximum that rounding alone would move is on the edge.
         unresolved = (noise > 0.03) & blank.declaration.outline.discrete
@@ -180,6 +209,11 @@ class Problem:
             jax.vmap(steps)(*lax.stop_gradient((summary, solution, rest))),
         )
 
+    def follows(self, solution: Params, status: Array) -> Array:
+        """Which solutions have derivatives: maxima, and limits that the `inverse` hook gave."""
+        found = ~jnp.isnan(jax.vmap(trees.flatten)(solution)).any(1)
+        return found if self.inverts and not self.blank.declaration.guess else status == Status.OK
+
     def invert(self, summary: Summary) -> Params:
         """One summary's member, differentiably, or NaN where there is none."""
         summary = jax.tree.map(lambda leaf: leaf[None], summary)
@@ -194,7 +228,7 @@ class Problem:
     def plain(self) -> Self:
         """The problem in the plain form, which hooks on another form's statistics cannot serve."""
         blank = self.blank.plain()
-        return dataclasses.replace(self, blank=blank, hooks=blank.form is self.blank.form)
+        return self if blank.form is self.blank.form else type(self)(blank, self.free, self.whole)
 
     def convert(self, t: Tree, given: Params) -> tuple[Summary, Array] | None:
         """One mean of the plain T as a summary, with the factor by which rounding has grown."""

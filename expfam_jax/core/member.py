@@ -150,6 +150,8 @@ class Member:
             raise TypeError(
                 f"{name}: natural and statistics must return the same structure and shapes, "
                 f"but they return {shapes[0]} and {shapes[1]}"
+                + f". Vectors have length {self.dim} here; .given(dim=...) sets that"
+                * bool(self.dim)
             )
         value = jax.eval_shape(lambda eta: self.origin().log_partition(eta), eta)
         if getattr(value, "shape", None) != ():

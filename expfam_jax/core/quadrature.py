@@ -136,7 +136,9 @@ def _integers(member: Member) -> tuple[Array, ...]:
     spread = growth * onset
     spreading = spread / 20 + growth * np.exp(-(((40 - t) / 6) ** 2)) / (6 * math.sqrt(math.pi))
     t, spread, spreading = trees.cast((t, spread, spreading), dtype)
-    extra = jnp.maximum(high - low - t[-1], 0)
-    x = low + (t + extra * spread)
-    weights = jnp.where(x <= high, 1 + extra * spreading, 0)
+    # Away from the support's edge, every k-th integer serves, and none of them is rounded.
+    stride = jnp.where(low > support.low, jnp.maximum(jnp.ceil((high - low) / t[-1]), 1), 1)
+    extra = jnp.maximum(high - low - stride * t[-1], 0)
+    x = low + (stride * t + extra * spread)
+    weights = jnp.where(x <= high, stride + extra * spreading, 0)
     return x, centre, x - centre, weights, jnp.zeros_like(x)

@@ -60,6 +60,9 @@ class Dense(Rows):
     def largest(self, terms: Callable[[Row, Tree], Tree], each: Tree) -> Tree:
         return jax.tree.map(lambda a: a.max(1), _map(terms, self.row, each))
 
+    def roundings(self) -> int:
+        return 1
+
     def spread(self, each: Array) -> Array:
         return each[:, None]
 

@@ -1,5 +1,6 @@
 """How x, weights, labels and given values line up. All shape rules of a fit are here."""
 
+import dataclasses
 import math
 from dataclasses import dataclass
 from typing import Any, Self
@@ -9,14 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from expfam_jax import trees
-from expfam_jax.arrays import float_type
+from expfam_jax import sets, trees
+from expfam_jax.arrays import float_type, is_traced
 from expfam_jax.core.family import Family
 from expfam_jax.data.dataset import Dataset
 from expfam_jax.data.dense import Dense
 from expfam_jax.data.grouped import Grouped
 from expfam_jax.data.rows import Row, Rows
 from expfam_jax.trees import Params, Shape
+
+_MAX_CATEGORIES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class Frame:
         if data.ids is not None and len(data.ids) != n:
             raise ValueError(f"by= has {len(data.ids)} labels, but x has {n} observations")
 
+        family = _along_rows(family, shape[:rank], axis)
         shapes = {"x": shape[:rank]} | declaration.batch_shapes(family.fixed)
         if data.weights is not None:
             shapes["weights"] = _weight_shape(data.weights, axis)
@@ -80,7 +84,7 @@ class Frame:
 
     def _lay(self, value: Any, ndim: int, length: int) -> Array:
         """The value with axes (dataset, row, *event). No rows at all become one missing row."""
-        value = jnp.asarray(value, float_type(self.data.x))
+        value = jnp.asarray(value, float_type(self.data.x)).astype(self.data.dtype)
         value = value[(None,) * (len(self.shape) + ndim - value.ndim)]
         value = jnp.moveaxis(value, self.axis - ndim, -1 - ndim)
         flat = trees.flatten_batch(value, ndim, (*self._others, length))
@@ -144,10 +148,56 @@ def _observation_axis(data: Dataset, rank: int) -> int:
                 f"{shape[0]} values, or axis=-1 for {shape[0]} datasets of one"
             )
         return -1
-    axis = data.axis + len(shape) * (data.axis < 0)
+    axis = data.axis + len(shape)
     if not 0 <= axis < rank:
-        raise ValueError(f"axis={data.axis} is no observation axis of x, whose shape is {shape}")
+        raise ValueError(f"axis {data.axis} is no observation axis of x, whose shape is {shape}")
     return axis - rank
+
+
+def _along_rows(family: Family, shape: Shape, axis: int) -> Family:
+    """A given vector as long as a dataset lies along the observations, wherever they are."""
+    fixed, n = dict(family.fixed), shape[axis]
+    for name, batch in family.declaration.batch_shapes(fixed).items():
+        if axis != -1 and batch == (n,) and n > 1:
+            if shape[-1] == n:
+                raise ValueError(
+                    f"{name} could lie along either axis of length {n}: give it two axes, with "
+                    f"{name}[:, None] or {name}[None, :]"
+                )
+            fixed[name] = jnp.expand_dims(fixed[name], tuple(range(1, -axis)))
+    return family.replace(fixed, family.dim)
+
+
+def with_size(family: Family, data: Dataset) -> Family:
+    """A family of labels, told how many there are: one more than the largest in use."""
+    outline = family.declaration.outline
+    if outline.ndim or not outline.discrete or family.size():
+        return family
+    if is_traced(data.x):
+        raise ValueError(
+            f"under jit, vmap or grad, give the number of labels: {family.name}.given(dim=...)"
+        )
+    if is_traced(data.weights):
+        data = dataclasses.replace(data, weights=None)
+    if is_traced(data.ids):
+        data = dataclasses.replace(data, ids=None, num_groups=None)
+    with jax.core.eval_context():
+        size = int(_largest_label(family.replace({}, None), data)) + 1
+    if size > _MAX_CATEGORIES:
+        raise ValueError(
+            f"the label {size - 1} implies over {_MAX_CATEGORIES:,} categories: "
+            f"recode the labels as 0, 1, 2, …, or use {family.name}.given(dim=...)"
+        )
+    return family.given(dim=max(size, 2))
+
+
+@jax.jit
+def _largest_label(family: Family, data: Dataset) -> Array:
+    def label(row: Row, _: None) -> Array:
+        used = sets.counts.contains(row.x) & (row.weight is None or row.weight > 0)
+        return jnp.where(used, row.x, 0)
+
+    return Frame.of(family, data).rows().largest(label, None).max(initial=0)
 
 
 def _weight_shape(weights: Any, axis: int) -> Shape:

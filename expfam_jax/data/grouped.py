@@ -26,7 +26,7 @@ class Grouped(Rows):
     """
 
     ids: Array
-    extra: Array
+    counts: Array
     size: int = field(metadata={"static": True})
     selection: tuple[Array, Array] | None = None
     masks_are_free: ClassVar[bool] = True
@@ -39,7 +39,14 @@ class Grouped(Rows):
 
         length = trees.block_size(len(ids), 2)
         counts = lax.fori_loop(0, -(-len(ids) // length), count, jnp.zeros(size, jnp.int32))
-        return cls(row, ids, counts // RUN, size)
+        return cls(row, ids, counts, size)
+
+    @property
+    def extra(self) -> Array:
+        return self.counts // RUN
+
+    def roundings(self) -> Array:
+        return jnp.clip(self.counts, 8, RUN) // 8
 
     def _map(self, terms: Callable, row: Row, ids: Array, each: Tree) -> Tree:
         return jax.vmap(terms)(row, jax.tree.map(lambda a: jnp.take(a, ids, 0, mode="clip"), each))

@@ -1,19 +1,20 @@
 """Group labels of any kind, as integer ids into their sorted distinct values."""
 
+import operator
 from typing import Any
 
 import jax
 import narwhals as nw
 import numpy as np
 
-from expfam_jax.arrays import aligned, is_missing
+from expfam_jax.arrays import aligned, as_numbers, as_table, is_missing
 
 
 def encode(by: Any) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """Each row's id, or −1 where a label is missing, and the labels by key."""
     if isinstance(by, jax.core.Tracer):
         raise TypeError("under jit or vmap, by= takes integer ids and needs num_groups=")
-    table = nw.from_native(by, eager_only=True, allow_series=True, pass_through=True)
+    table = as_table(by)
     if isinstance(table, nw.DataFrame):
         return _combine({str(c.name): _encode_column(c) for c in table.iter_columns()})
     if isinstance(table, nw.Series):
@@ -23,6 +24,18 @@ def encode(by: Any) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         raise TypeError(f"by= takes the labels themselves, such as by=frame[{by!r}]")
     ids, labels = _encode_array(by)
     return ids, {"group": labels}
+
+
+def number(by: Any, count: int) -> tuple[Any, dict[str, np.ndarray]]:
+    """As `encode`, for labels that are ids already."""
+    ids = None if by is None else as_numbers(by, "by")
+    if ids is None or ids.dtype.kind not in "iu" or ids.ndim != 1 or operator.index(count) < 0:
+        raise TypeError("num_groups= goes with by= as one integer id for each row")
+    if not isinstance(ids, jax.core.Tracer) and (largest := np.asarray(ids).max(initial=0)) >= max(
+        count, 1
+    ):
+        raise ValueError(f"by= holds the id {largest}, but num_groups is {count}")
+    return ids.astype(np.int32), {"group": np.arange(count)}
 
 
 def _combine(keys: dict[str, tuple]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
@@ -54,8 +67,8 @@ def _encode_column(column: nw.Series) -> tuple[np.ndarray, np.ndarray]:
 
 def _encode_array(by: Any) -> tuple[np.ndarray, np.ndarray]:
     values = np.asarray(by)
-    if isinstance(by, list | tuple) and values.dtype.kind in "US":
-        values = np.asarray(by, object)  # or a NaN among strings would become "nan"
+    if (isinstance(by, list | tuple) and values.dtype.kind in "USf") or values.dtype.kind == "T":
+        values = np.asarray(by, object)  # A NaN would turn into text, or round the integers.
     if values.ndim != 1:
         raise ValueError(
             f"by= must hold one label for each row, but has shape {values.shape}. "

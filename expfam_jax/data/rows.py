@@ -50,6 +50,10 @@ class Rows(abc.ABC):
         """Each dataset's maximum of the terms."""
 
     @abc.abstractmethod
+    def roundings(self) -> Array | int:
+        """About how many roundings each dataset's sums may be off by."""
+
+    @abc.abstractmethod
     def spread(self, each: Array) -> Array:
         """For each row, its dataset's entry."""
 

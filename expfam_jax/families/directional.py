@@ -69,7 +69,7 @@ von_mises = Family(
         from_plain=_angle_from_plain,
         screens=True,
     ),
-    inverse=lambda t, pivot: {
+    inverse=lambda t, pivot, concentration=None: {
         "loc": sets.circle.from_unconstrained(pivot + jnp.arctan2(t[1], 1 + t[0]))
     },
     guess=_angle_guess,
@@ -120,7 +120,7 @@ von_mises_fisher = Family(
         log_partition=_log_partition,
         from_plain=_from_plain,
     ),
-    inverse=lambda t: {"direction": _unit(t[1])},
+    inverse=lambda t, concentration=None: {"direction": _unit(t[1])},
     guess=_guess,
     affine=Affine(x=lambda t: t[1]),
 )

@@ -21,6 +21,12 @@ def _log_partition(eta: Tree) -> Array:
     return divide(eta[1], jnp.sqrt(half) + jnp.sqrt(eta[2])) ** 2 - log_ratio(half, 0.5) / 2
 
 
+def _inverse(t: Tree, pivot: Array, mean: Array | None = None, shape: Array | None = None) -> Tree:
+    """A given mean is the pivot."""
+    shift = t[1] ** 2 / (1 + t[1]) if mean is None else 0
+    return {"mean": pivot + pivot * t[1], "shape": pivot / (t[0] - shift)}
+
+
 inverse_gaussian = Family(
     name="inverse_gaussian",
     params={"mean": sets.positive, "shape": sets.positive},
@@ -32,17 +38,14 @@ inverse_gaussian = Family(
     parameters=lambda eta: {"mean": jnp.sqrt(eta[1] / eta[0]), "shape": -2 * eta[1]},
     stable=Form(
         pivot=lambda mean: mean,
-        data_pivot=lambda centre: centre,
+        data_pivot=lambda centre, mean=None: centre if mean is None else mean,
         natural=_natural,
         statistics=lambda x, pivot: ((d := (x - pivot) / pivot) * ((x - pivot) / x), d, 0),
         log_base=lambda x, pivot: jnp.log(pivot) / 2 - LOG_ROOT_2PI - 1.5 * jnp.log(x),
         log_partition=_log_partition,
         from_plain=lambda t: (t[0], (gap := t[0] * t[1] - 1, 0, 0), (2 + gap) / gap),
     ),
-    inverse=lambda t, pivot: {
-        "mean": pivot + pivot * t[1],
-        "shape": pivot / (t[0] - t[1] ** 2 / (1 + t[1])),
-    },
+    inverse=_inverse,
     affine=Affine(x=lambda t, pivot: pivot + pivot * (t[1] - t[2])),
 )
 """Density ∝ x^(−3/2) exp(−shape (x − mean)² / (2 mean² x))."""

@@ -5,6 +5,7 @@ Their pivot is a centre and a unit.
 
 import math
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import cho_solve, solve_triangular
@@ -25,8 +26,18 @@ def _natural(loc: Array, scale: Array, pivot: tuple = (0, 1)) -> Pair:
     return (loc - pivot[0]) / pivot[1] * precision, -precision / 2
 
 
-def _statistics(x: Array, pivot: tuple = (0, 1)) -> Pair:
-    return (z := (x - pivot[0]) / pivot[1]), z**2
+def _standard(x: Array, pivot: tuple) -> Array:
+    """The unit is a number, a vector of them or, to undo correlation too, a Cholesky factor."""
+    centre, unit = pivot
+    return (
+        solve_triangular(unit, x - centre, lower=True)
+        if jnp.ndim(unit) == 2
+        else (x - centre) / unit
+    )
+
+
+def _statistics(x: Array, pivot: Pair) -> Pair:
+    return (z := _standard(x, pivot)), z**2
 
 
 def _log_partition(eta: Pair) -> Array:
@@ -39,7 +50,7 @@ def _parameters(eta: Pair) -> Params:
 
 def _data_pivot(centre: Array, spread: Array, loc: Array | None = None, scale: float = 0) -> Pair:
     unit = spread + scale + (0 if loc is None else abs(centre - loc))
-    return centre, jnp.where(unit > 0, unit, 1)
+    return centre if loc is None else loc, jnp.where(unit > 0, unit, 1)
 
 
 def _loss(square: Array, variance: Array) -> Array:
@@ -52,17 +63,20 @@ def _from_plain(t: Pair, origin: Array | float = 0) -> Tree:
     return (origin + t[0], jnp.sqrt(variance)), (0, 1), _loss(t[1], variance)
 
 
-def _inverse(t: Pair, pivot: Pair) -> Params:
+def _offset(t: Pair, pivot: Pair, loc: Array | None) -> Array:
+    """The mean of the standardised data, less the standardised `loc` if that is given."""
+    return 0 * t[0] if loc is None else t[0] - _standard(loc, pivot)
+
+
+def _inverse(t: Pair, pivot: Pair, loc: Array | None = None, scale: Array | None = None) -> Params:
+    variance = t[1] - t[0] ** 2 + _offset(t, pivot, loc) ** 2
     # Constant data that miss the pivot by a rounding leave a variance that is rounding too.
-    variance = t[1] - t[0] ** 2
-    return {
-        "loc": _x(t, pivot),
-        "scale": pivot[1] * jnp.sqrt(jnp.where(variance > 1e-4 * t[1], variance, 0)),
-    }
+    variance = jnp.where(variance > 1e-4 * t[1], variance, 0)
+    return {"loc": _x(t, pivot), "scale": pivot[1] * jnp.sqrt(variance)}
 
 
 def _x(t: Pair, pivot: Pair) -> Array:
-    return pivot[0] + pivot[1] * t[0]
+    return pivot[0] + ((pivot[1] * t[0]).sum(1) if pivot[1].ndim == 2 else pivot[1] * t[0])
 
 
 normal = Family(
@@ -123,10 +137,10 @@ lognormal = Family(
 
 
 def _vector_natural(loc: Array, covariance: Array, pivot: tuple = (0, 1)) -> Pair:
-    unit, eye = jnp.broadcast_to(pivot[1], loc.shape), jnp.eye(len(loc), dtype=loc.dtype)
-    factor = jnp.linalg.cholesky(covariance / unit / unit[:, None]), True
-    precision = cho_solve(factor, eye)
-    return cho_solve(factor, (loc - pivot[0]) / unit), pack(-precision / (1 + eye))
+    standardise = jax.vmap(lambda row: _standard(row, (0, pivot[1])), 0, 1)
+    factor = jnp.linalg.cholesky(standardise(standardise(covariance))), True
+    eye = jnp.eye(len(loc), dtype=loc.dtype)
+    return cho_solve(factor, _standard(loc, pivot)), pack(-cho_solve(factor, eye) / (1 + eye))
 
 
 def _precision_factor(eta: Pair) -> Array:
@@ -150,9 +164,17 @@ def _vector_from_plain(t: Pair, origin: Array | float = 0) -> tuple[Pair, Pair, 
     return (origin * one, one), t, _loss(square, jnp.maximum(square - t[0] ** 2, 0)).max()
 
 
-def _vector_inverse(t: Pair, pivot: Pair) -> Params:
-    covariance = unpack(t[1]) - jnp.outer(t[0], t[0])
-    return {"loc": _x(t, pivot), "covariance": covariance * jnp.outer(pivot[1], pivot[1])}
+def _vector_inverse(
+    t: Pair, pivot: Pair, loc: Array | None = None, covariance: Array | None = None
+) -> Params:
+    offset = _offset(t, pivot, loc)
+    standard = unpack(t[1]) - jnp.outer(t[0], t[0]) + jnp.outer(offset, offset)
+    restore = jax.vmap(lambda row: _x((row, row), (jnp.zeros_like(row), pivot[1])), 0, 1)
+    return {"loc": _x(t, pivot), "covariance": unpack(pack(restore(restore(standard))))}
+
+
+def _log_volume(unit: Array) -> Array:
+    return jnp.log(jnp.diagonal(unit) if unit.ndim == 2 else unit).sum()
 
 
 multivariate_normal = Family(
@@ -165,11 +187,11 @@ multivariate_normal = Family(
     log_partition=_vector_log_partition,
     parameters=_vector_parameters,
     stable=Form(
-        pivot=lambda loc, covariance: (loc, jnp.sqrt(jnp.diagonal(covariance))),
+        pivot=lambda loc, covariance: (loc, jnp.linalg.cholesky(covariance)),
         data_pivot=_data_pivot,
         natural=_vector_natural,
-        statistics=lambda x, pivot: (z := (x - pivot[0]) / pivot[1], Outer(z)),
-        log_base=lambda x, pivot: -(LOG_ROOT_2PI + jnp.log(pivot[1])).sum(),
+        statistics=lambda x, pivot: (z := _standard(x, pivot), Outer(z)),
+        log_base=lambda x, pivot: -len(x) * LOG_ROOT_2PI - _log_volume(pivot[1]),
         from_plain=_vector_from_plain,
         screens=True,
     ),

@@ -44,14 +44,15 @@ def _log_x(t: Tree, pivot: Parts) -> Parts:
 
 
 def _from_plain(t: Parts) -> Tree:
-    gap = jnp.log(_sum(_each(lambda mean_log: jnp.exp(possible(mean_log)), t)))
-    log_pivot = _each(lambda mean_log: possible(mean_log) - gap, t)
-    pivot = _each(jnp.exp, log_pivot)
-    return (
-        pivot,
-        (trees.subtract(t, log_pivot), trees.zeros_like(t)),
-        (trees.dot(pivot, t) - 1) / gap,
-    )
+    """The pivot is the geometric means, scaled to sum to 1 by exp(−gap)."""
+    logs = _each(possible, t)
+    # A part near 1 enters by its distance from 1.
+    total = _sum(_each(lambda log: jnp.where(log > -0.6, jnp.expm1(log), jnp.exp(log)), logs))
+    large = _sum(_each(lambda log: (log > -0.6).astype(log.dtype), logs))
+    gap = jnp.where(large > 0, jnp.log1p(total + (large - 1)), jnp.log(total))
+    pivot = _each(lambda log: jnp.exp(log - gap), logs)
+    first = _each(lambda mean_log, log: gap + (mean_log - log), t, logs)
+    return pivot, (first, trees.zeros_like(t)), (trees.dot(pivot, t) - 1) / gap
 
 
 def _guess(t: Tree, pivot: Parts) -> Parts:

@@ -13,7 +13,7 @@ from expfam_jax import trees
 from expfam_jax.core.family import Family
 from expfam_jax.data import dataset
 from expfam_jax.data.dataset import Dataset
-from expfam_jax.data.frame import Frame
+from expfam_jax.data.frame import Frame, with_size
 from expfam_jax.inference import likelihood, report
 from expfam_jax.inference.precision import at_full_precision, narrowed
 from expfam_jax.inference.result import Fit, FitWarning
@@ -53,21 +53,26 @@ def fit(
         raise TypeError(f"fit needs a family, such as ef.gamma, not {type(family).__name__}")
     data, labels = dataset.read(family, x, weights, by, num_groups, axis)
     if family.declaration.needs_dim:
-        family = dataset.with_size(family, data)
-    params, n, status, estimate = at_full_precision(_fit, data.x, family, data)
+        family = with_size(family, data)
+    params, n, status, estimate = at_full_precision(_fit, data, family, data)
     if not isinstance(status, jax.core.Tracer) and np.count_nonzero(np.asarray(status)):
         warnings.warn(report.failures(status), FitWarning, stacklevel=2)
     return Fit(family, params, status, n, estimate, data, labels, status.ndim)
 
 
-@partial(jax.jit, static_argnames="narrow")
-def _fit(family: Family, data: Dataset, narrow: bool) -> tuple[Params, Array, Array, Params | None]:
+@partial(jax.jit, static_argnames="dtype")
+def _fit(family: Family, data: Dataset, dtype: Any) -> tuple[Params, Array, Array, Params | None]:
     """The reported parameters, n and status, and the estimate if it is more exact than they are."""
     frame = Frame.of(family, data)
     posed = likelihood.Likelihood.of(frame)
+    problem = posed.problem
     estimate, n, status = likelihood.maximize(posed)
-    fitted = trees.guard(status == Status.OK, (posed.given, estimate))
-    params = jax.vmap(posed.problem.first_spelling)(*fitted)
-    spare = estimate if narrow or estimate.keys() != params.keys() else None
-    results = *narrowed((params, n), narrow), status, spare
-    return jax.tree.map(lambda a: jnp.reshape(a, frame.batch + a.shape[1:]), results)
+    fitted = trees.guard(problem.follows(estimate, status), (posed.given, estimate))
+    params, n = narrowed((jax.vmap(problem.first_spelling)(*fitted), n), dtype)
+    if dtype != data.dtype:
+        # An estimate may be beyond the range of the type in which it is reported.
+        lost = (status == Status.OK) & ~jax.vmap(lambda p: problem.blank.at(p).valid())(params)
+        params, estimate = trees.where(~lost, (params, estimate), np.nan)
+        status = jnp.where(lost, Status.NOT_CONVERGED, status).astype(status.dtype)
+    spare = estimate if dtype != data.dtype or estimate.keys() != params.keys() else None
+    return jax.tree.map(lambda a: a.reshape(frame.batch + a.shape[1:]), (params, n, status, spare))

@@ -1,5 +1,6 @@
 """The likelihood of a batch of datasets: its maximum, that maximum's derivatives, and its value."""
 
+import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -10,7 +11,6 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from expfam_jax import statistics, trees
-from expfam_jax.arrays import float_type
 from expfam_jax.core import derive
 from expfam_jax.core.maximum import Problem
 from expfam_jax.core.member import Member
@@ -36,15 +36,36 @@ class Likelihood:
     problem: Problem = field(metadata={"static": True})
     rows: Rows
     given: Params
+    rounded: bool = field(metadata={"static": True})  # The data had to lose digits to float32.
 
     @classmethod
     def of(cls, frame: Frame) -> Self:
-        blank = Member.blank(frame.family.declaration, float_type(frame.data.x), frame.dim)
-        return cls(Problem.of(blank, frame.family.fixed), frame.rows(), frame.shared())
+        rows, given, dtype = frame.rows(), frame.shared(), frame.data.dtype
+        blank = Member.blank(frame.family.declaration, dtype, frame.dim)
+        rounded = (
+            frame.data.wide and dtype != jnp.float64 and not blank.declaration.outline.discrete
+        )
+        return cls(Problem.of(blank, given, rows.row.given), rows, given, rounded)
 
     def guard(self, flags: Array) -> Self:
         """The same, with no derivative passing to a dataset whose flag is false."""
-        return type(self)(self.problem, self.rows.guard(flags), trees.guard(flags, self.given))
+        return dataclasses.replace(
+            self, rows=self.rows.guard(flags), given=trees.guard(flags, self.given)
+        )
+
+    def _ends(self) -> tuple[Array, Array]:
+        """Each dataset's least and greatest value."""
+        high, low = summary.extreme(
+            self.problem.blank, self.rows, self.given, lambda s: (s.x, -s.x)
+        )
+        return -low, high
+
+    def blurred(self) -> Array:
+        """Which datasets lost a visible part of their spread when they were `rounded`."""
+        if not self.rounded:
+            return jnp.asarray(False)
+        low, high = lax.stop_gradient(self)._ends()
+        return jax.vmap(jnp.any)((low < high) & (high - low < 1e-4 * abs(high)))
 
     def map_local(self, function: Callable[..., Tree], params: Params, *each: Tree) -> Tree:
         """`function(local, member, *each)`, with each dataset's mean log-likelihood near `params`.
@@ -107,13 +128,10 @@ class Likelihood:
     def _name_the_edge(self, status: Array) -> Array:
         """Where the solver found no maximum and the data are constant, there is none."""
 
-        def constant() -> Array:
-            blank, ends = self.problem.blank, lambda safe: (safe.x, -safe.x)
-            high, low = summary.extreme(blank, self.rows, self.given, ends)
-            return jax.vmap(jnp.all)(high == -low)
-
         lost = status == Status.NOT_CONVERGED
-        edge = lax.cond(lost.any(), lambda: lost & constant(), lambda: lost)
+        edge = lax.cond(
+            lost.any(), lambda: lost & jax.vmap(jnp.all)(jnp.equal(*self._ends())), lambda: lost
+        )
         return jnp.where(edge, Status.BOUNDARY, status).astype(status.dtype)
 
 
@@ -130,18 +148,21 @@ def maximize(likelihood: Likelihood) -> tuple[Params, Array, Array]:
     else:
         params, status = problem.solve(reading.summary, wanted)
     status = jnp.where(wanted, status, jnp.where(possible, Status.EMPTY, Status.OUT_OF_SUPPORT))
-    status = status.astype(jnp.int32)
     if not problem.decided_by_hooks:
         status = likelihood._name_the_edge(status)
+    status = jnp.where(wanted & likelihood.blurred(), Status.NOT_CONVERGED, status).astype(
+        jnp.int32
+    )
     return problem.limit(params, status), reading.n, status
 
 
-def _follow(likelihood: Likelihood, solution: Params, ok: Array) -> tuple[Params, Array]:
+def _follow(likelihood: Likelihood, solution: Params, status: Array) -> tuple[Params, Array]:
     """The estimate and n, as functions that can be differentiated at the solution."""
+    problem, by_row = likelihood.problem, likelihood.rows.row.given
+    ok = status == Status.OK if by_row else problem.follows(solution, status)
     likelihood = likelihood.guard(ok)
-    problem = likelihood.problem
     reading = summary.careful(problem, likelihood.rows, likelihood.given)
-    if likelihood.rows.row.given:
+    if by_row:
         chart = problem.blank.chart(solution)
         steps = lax.stop_gradient(likelihood).map_local(
             lambda local, _, at: implicit.unit_steps(local, chart, at), solution, solution
@@ -163,7 +184,7 @@ def _maximize_jvp(primals: tuple[Likelihood], tangents: tuple[Likelihood]) -> tu
         likelihood = jax.tree.unflatten(
             structure, [changed.get(i, leaf) for i, leaf in enumerate(leaves)]
         )
-        return *_follow(likelihood, lax.stop_gradient(solution), status == Status.OK), status
+        return *_follow(likelihood, lax.stop_gradient(solution), status), status
 
     return result, jax.jvp(follow, ({i: leaves[i] for i in moving},), (moving,))[1]
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from functools import partial
 from statistics import NormalDist
 from typing import Any, NamedTuple, Self
@@ -13,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from expfam_jax import trees
-from expfam_jax.arrays import float_type
+from expfam_jax.arrays import float_type, is_traced
 from expfam_jax.core.declaration import arguments
 from expfam_jax.core.distribution import Distribution
 from expfam_jax.core.family import Family
@@ -78,7 +79,7 @@ class Fit:
     @property
     def distribution(self) -> Distribution:
         """The fitted members. Where a given value differs by row, there is one for each row."""
-        return _distribution(self.family, self.params, self._data, self.status.ndim - self._rank)
+        return _distribution(self.family, self.params, self._data, self._stacked)
 
     def stderr(self) -> Params:
         """Standard errors by name, from the Fisher information. NaN unless the status is OK."""
@@ -105,28 +106,38 @@ class Fit:
         >>> print(f"{mean.estimate:.3f} ± {mean.stderr:.3f}")
         3.750 ± 1.352
         """
-        deviations, given = self._compute(uncertainty.deviations)
+        estimate, deviations, given = self._compute(uncertainty.deviations)
         dtype, size = float_type(*self.params.values()), self.family.size(self.params)
         blank = Member.blank(self.family.declaration, dtype, size or self._data.x.shape[-1])
         required = [name for name, needed in arguments(function, 0).items() if needed]
-        unknown = [name for name in required if not blank.at(given | self.params).knows(name)]
-        if unknown and len(required) > 1:
+        unknown = [name for name in required if not blank.at(given | estimate).knows(name)]
+        if unknown and (
+            len(required) > 1 or get_close_matches(unknown[0], self.params, cutoff=0.8)
+        ):
             raise TypeError(f"derived: {unknown} are not among the parameters {list(self.params)}")
 
         def value(values: Params) -> Tree:
-            return function(values) if unknown else blank.at(values).call(function)
+            member = blank.at(values)
+            return (
+                function({n: member[n] for n in (*self.params, *given)})
+                if unknown
+                else member.call(function)
+            )
 
         def one(params: Params, deviations: Params, given: Params, ok: Array) -> Derived:
+            params, given = trees.guard(_found(params), (params, given))
+            result = value(given | params)
             params, deviations, given = trees.guard(ok, (params, deviations, given))
-            estimate, change = jax.linearize(lambda params: value(given | params), params)
-            changes = jax.vmap(change)(deviations)
+            changes = jax.vmap(jax.linearize(lambda params: value(given | params), params)[1])(
+                deviations
+            )
             errors = uncertainty.norm(lambda f: jax.tree.map(lambda a: a.sum(0), f(changes)))
             return Derived(
-                trees.where(_found(params), estimate, np.nan), trees.where(ok, errors, np.nan)
+                trees.where(_found(params), result, np.nan), trees.where(ok, errors, np.nan)
             )
 
         ok = self.status == Status.OK
-        return trees.vmap(one, ok.ndim)(self.params, deviations, given, ok)
+        return trees.vmap(one, ok.ndim)(estimate, deviations, given, ok)
 
     def log_likelihood(self) -> Array:
         """Each dataset's log-likelihood at its estimate."""
@@ -151,12 +162,14 @@ class Fit:
 
     def check(self) -> Self:
         """Raise `FitError`, with the causes, unless every status is OK. Returns the fit."""
+        if is_traced(self.status):
+            raise TypeError("check cannot raise under jit or vmap: call it on the returned fit")
         if np.asarray(self.status).any():
             raise FitError(report.failures(self.status))
         return self
 
     def __repr__(self) -> str:
-        if not isinstance(self.status, jax.Array) or isinstance(self.status, jax.core.Tracer):
+        if not isinstance(self.status, jax.Array | np.ndarray) or is_traced(self.status):
             return f"Fit({self.family.name}, params={self.params})"
         return report.table(self.family.name, self.status, self._columns)
 
@@ -170,26 +183,30 @@ class Fit:
 
     def _compute(self, function: Callable[..., Tree]) -> Tree:
         state = self.family, self._data, self._estimate or self.params, self.n, self.status
-        stacked = self.status.ndim - self._rank
-        return at_full_precision(_compute, self._data.x, *state, task=function, stacked=stacked)
+        return at_full_precision(_compute, self._data, *state, task=function, stacked=self._stacked)
+
+    @property
+    def _stacked(self) -> int:
+        """How many leading axes vmap has added to every array."""
+        return max(self.status.ndim - self._rank, 0)
 
 
-@partial(jax.jit, static_argnames=("task", "stacked", "narrow"))
-def _compute(*state: Tree, task: Callable[..., Tree], stacked: int, narrow: bool) -> Tree:
+@partial(jax.jit, static_argnames=("task", "stacked", "dtype"))
+def _compute(*state: Tree, task: Callable[..., Tree], stacked: int, dtype: Any) -> Tree:
     """Run a task on the flat batch. A fit that came out of vmap is `stacked` on further axes."""
 
     def one(family: Family, data: Dataset, estimate: Params, n: Array, status: Array) -> Tree:
         frame = Frame.of(family, data)
         posed, batch = Likelihood.of(frame), frame.batch
+        if status.shape != batch:
+            raise ValueError(f"this fit has shape {status.shape}, but its data now imply {batch}")
         estimate, n, status = jax.tree.map(
             lambda a: a.reshape(math.prod(batch), *a.shape[len(batch) :]), (estimate, n, status)
         )
-        ok = status == Status.OK
-        estimate, n = trees.guard(ok, trees.cast((estimate, n), posed.problem.blank.dtype))
-        results = task(posed.guard(ok), estimate, n, ok)
+        results = task(posed, *trees.cast((estimate, n), data.dtype), status)
         return jax.tree.map(lambda a: a.reshape(batch + a.shape[1:]), results)
 
-    return narrowed(trees.vmap(one, stacked)(*state), narrow)
+    return narrowed(trees.vmap(one, stacked)(*state), dtype)
 
 
 def _found(params: Params) -> Array:
@@ -197,8 +214,10 @@ def _found(params: Params) -> Array:
     return ~jnp.isnan(trees.flatten(params)).any()
 
 
-def _log_likelihood(posed: Likelihood, estimate: Params, n: Array, ok: Array) -> Array:
-    return jnp.where(jax.vmap(_found)(estimate), n * posed.value(estimate), jnp.nan)
+def _log_likelihood(posed: Likelihood, estimate: Params, n: Array, status: Array) -> Array:
+    found = jax.vmap(_found)(estimate) & ~posed.blurred()
+    estimate, n = trees.guard(found, (estimate, n))
+    return jnp.where(found, n * posed.guard(found).value(estimate), jnp.nan)
 
 
 @jax.jit

@@ -180,6 +180,7 @@ def _plain(problem: Problem, masked: bool, rows: Rows, given: Params) -> tuple[R
     converted: Tree = jax.vmap(problem.convert)(t, values)
     summary, loss = converted
     allowed = (3e-5 if blank.dtype == jnp.float32 else 1e-11) / jnp.finfo(blank.dtype).eps
+    loss *= jnp.asarray(rows.roundings(), loss.dtype)
     return Reading(summary, n, sound & (loss > 0) & (loss < allowed)), sound
 
 

@@ -16,26 +16,33 @@ from expfam_jax.core.member import Member
 from expfam_jax.inference.likelihood import Likelihood
 from expfam_jax.solvers.linalg import Basis
 from expfam_jax.solvers.scoring import Local
+from expfam_jax.solvers.status import Status
 from expfam_jax.trees import Params, Tree
 
 
 def _map(
-    function: Callable[[Basis], Tree], likelihood: Likelihood, estimate: Params, n: Array, ok: Array
+    function: Callable[[Basis], Tree],
+    likelihood: Likelihood,
+    estimate: Params,
+    n: Array,
+    status: Array,
+    reported: bool = True,
 ) -> Tree:
-    """A function of each dataset's deviations, or NaN where its fit is not `ok`."""
-    problem = likelihood.problem
+    """A function of each dataset's deviations, in the `reported` spelling or the estimate's."""
+    ok, spell = status == Status.OK, likelihood.problem.first_spelling
+    likelihood, (estimate, n) = likelihood.guard(ok), trees.guard(ok, (estimate, n))
 
     def one(local: Local, member: Member, at: Params, given: Params, n: Array) -> Tree:
         chart = member.chart(at)
-        _, change = jax.linearize(
-            lambda step: problem.first_spelling(given, chart.move(at, step)), chart.zero(at)
-        )
-        basis = chart.basis(local, at)
+
+        def moved(step: Params) -> Params:
+            return spell(given, chart.move(at, step)) if reported else chart.move(at, step)
+
+        basis, change = chart.basis(local, at), jax.linearize(moved, chart.zero(at))[1]
         return function(basis.map(lambda step, _: (trees.scale(lax.rsqrt(n), change(step)), None)))
 
-    return trees.where(
-        ok, likelihood.map_local(one, estimate, estimate, likelihood.given, n), np.nan
-    )
+    results = likelihood.map_local(one, estimate, estimate, likelihood.given, n)
+    return trees.where(ok, results, np.nan)
 
 
 def norm(total: Callable[[Callable], Tree]) -> Tree:
@@ -57,6 +64,9 @@ def covariance(likelihood: Likelihood, *state: Tree) -> Array:
     return _map(one, likelihood, *state)
 
 
-def deviations(likelihood: Likelihood, *state: Tree) -> tuple[Params, Params]:
-    """Each dataset's deviations along a new axis, and its given values."""
-    return _map(lambda basis: basis.stack(lambda v, _: v), likelihood, *state), likelihood.given
+def deviations(likelihood: Likelihood, estimate: Params, n: Array, status: Array) -> Tree:
+    """Each dataset's estimate, its deviations along a new axis, and its given values."""
+    stacked = _map(
+        lambda basis: basis.stack(lambda v, _: v), likelihood, estimate, n, status, False
+    )
+    return estimate, stacked, likelihood.given

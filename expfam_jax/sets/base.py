@@ -16,7 +16,15 @@ class Set(abc.ABC):
     """A set of values, with a map onto its interior from unconstrained reals."""
 
     ndim: ClassVar[int] = 0
-    discrete: ClassVar[bool] = False
+
+    @property
+    def discrete(self) -> bool:
+        return False
+
+    @property
+    def has_units(self) -> bool:
+        """Whether a step is in the value's own units, and not relative to it."""
+        return False
 
     @property
     def has_edge(self) -> bool:

@@ -29,6 +29,10 @@ class Interval(Set):
     def has_edge(self) -> bool:
         return any(self.closed)
 
+    @property
+    def has_units(self) -> bool:
+        return _is_infinite(self.low) and _is_infinite(self.high) and not self.has_edge
+
     def contains(self, x: Any) -> Array:
         (x,) = floats(x)
         # Comparing with the largest float, and not with infinity, lets XLA vectorise the test.

@@ -11,21 +11,29 @@ from jax import Array
 
 from expfam_jax import special
 from expfam_jax.sets.base import SLACK, Set
-from expfam_jax.sets.scalar import Interval, counts, nonnegative, positive, real, unit_interval
+from expfam_jax.sets.scalar import counts, nonnegative, positive, real, unit_interval
 from expfam_jax.trees import Shape
 
 
 @dataclass(frozen=True)
 class Vector(Set):
-    """Vectors with every entry in an interval, and `size` entries if that is stated."""
+    """Vectors with every entry in a set of numbers, and `size` entries if that is stated."""
 
-    entries: Interval
+    entries: Set
     size: int | None = None
     ndim: ClassVar[int] = 1
 
     @property
     def has_edge(self) -> bool:
         return self.entries.has_edge
+
+    @property
+    def discrete(self) -> bool:
+        return self.entries.discrete
+
+    @property
+    def has_units(self) -> bool:
+        return self.entries.has_units
 
     def contains(self, x: Any) -> Array:
         return self.entries.contains(x).all(-1)

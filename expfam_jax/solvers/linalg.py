@@ -4,7 +4,7 @@ Forming it squares the condition number of J: a gamma with shape 1e6 then has no
 float32. Instead the steps are made orthonormal under it, so that its inverse is Σ step stepᵀ.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import jax
@@ -54,10 +54,22 @@ class Basis:
         return self.sum(lambda step, image: trees.scale(trees.dot(image, residual), step))
 
 
-def orthonormalize(jacobian: Linear, hessian: Linear, like: Tree) -> Basis:
-    """The basis for J and H, given as linear functions. `like` is a step of the right shape."""
-    method = _gram_schmidt if trees.size(like) <= _UNROLLED else _cholesky_twice
-    return method(jacobian, hessian, like)
+def orthonormalize(jacobian: Linear, hessian: Linear, like: Tree, balance: bool = False) -> Basis:
+    """The basis for J and H, given as linear functions. `like` is a step of the right shape.
+
+    It is NaN unless the information is finite and positive. Steps that have units need `balance`,
+    which scales them first so that their squares stay in range.
+    """
+
+    def start(axis: Tree) -> tuple[Tree, Tree]:
+        image = jacobian(axis)
+        return trees.scale(
+            1 / lax.stop_gradient(trees.largest(image)) if balance else 1, (axis, image)
+        )
+
+    if trees.size(like) <= _UNROLLED:
+        return _gram_schmidt(map(start, _axes(like)), hessian)
+    return _cholesky_twice(columns(lambda axis: start(axis)[0], like), jacobian, hessian)
 
 
 def columns(jacobian: Linear, like: Tree) -> Tree:
@@ -82,18 +94,12 @@ def _axes(like: Tree) -> list[Tree]:
     return [jax.tree.unflatten(structure, map(np.reshape, row, shapes)) for row in rows]
 
 
-def _balanced(jacobian: Linear, axis: Tree) -> tuple[Tree, Tree]:
-    """A step along the axis and its image, of a size whose square is in range in any units."""
-    image = jacobian(axis)
-    return trees.scale(1 / lax.stop_gradient(trees.largest(image)), (axis, image))
-
-
-def _gram_schmidt(jacobian: Linear, hessian: Linear, like: Tree) -> Basis:
+def _gram_schmidt(starts: Iterable[tuple[Tree, Tree]], hessian: Linear) -> Basis:
     pairs: list[tuple[Tree, Tree]] = []
     duals: list[Tree] = []
     shares = []
-    for axis in _axes(like):
-        pair, shared = _balanced(jacobian, axis), []
+    for pair in starts:
+        shared = []
         for earlier, dual in zip(pairs, duals, strict=True):
             overlap = trees.dot(pair[1], dual)
             pair = trees.subtract(pair, trees.scale(overlap, earlier))
@@ -103,23 +109,24 @@ def _gram_schmidt(jacobian: Linear, hessian: Linear, like: Tree) -> Basis:
         pair = lax.optimization_barrier(pair)
         dual = lax.optimization_barrier(hessian(pair[1]))
         own = trees.dot(pair[1], dual)
-        pair, dual = trees.scale(lax.rsqrt(own), (pair, dual))
+        pair, dual = trees.scale(jnp.where(own < jnp.inf, lax.rsqrt(own), jnp.nan), (pair, dual))
         pairs.append(pair)
         duals.append(dual)
         shares.append(own / sum(shared, own))
     return Basis(pairs, jnp.min(jnp.stack(shares)))
 
 
-def _cholesky_twice(jacobian: Linear, hessian: Linear, like: Tree) -> Basis:
+def _cholesky_twice(starts: Tree, jacobian: Linear, hessian: Linear) -> Basis:
     """A damped Cholesky factor makes the problem well conditioned, and a second one solves it."""
-    flat, unravel = ravel_pytree(like)
-    eye = jnp.eye(flat.size, dtype=flat.dtype)
-    first = steps = jax.vmap(lambda axis: trees.flatten(_balanced(jacobian, unravel(axis))[0]))(eye)
-    diagonals = []
-    for damping in (4 * flat.size * float(jnp.finfo(flat.dtype).eps), 0):
+    unravel = ravel_pytree(jax.tree.map(lambda a: a[0], starts))[1]
+    first = steps = jax.vmap(trees.flatten)(starts)
+    eye, diagonals = jnp.eye(len(steps), dtype=steps.dtype), []
+    for damping in (4 * len(steps) * float(jnp.finfo(steps.dtype).eps), 0):
         matrix = gram(jax.vmap(lambda step: jacobian(unravel(step)))(steps), hessian)
         diagonals.append(jnp.diagonal(matrix))
-        factor = jnp.linalg.cholesky(matrix * (1 + damping * eye))
+        factor = jnp.linalg.cholesky(
+            jnp.where(matrix < jnp.inf, matrix, jnp.nan) * (1 + damping * eye)
+        )
         steps = jax.scipy.linalg.solve_triangular(factor, steps, lower=True)
     independence = jnp.min(1 / (jnp.diagonal(steps / first) ** 2 * diagonals[0]))
     steps = jax.vmap(unravel)(steps)

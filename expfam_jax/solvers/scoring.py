@@ -19,7 +19,7 @@ from expfam_jax.trees import Params, Tree
 
 _MAX_STEPS = 300
 _FIRST_RADIUS = 2.0
-_RUNNING = -1
+_RUNNING, _BRACKETED = -1, -2
 
 
 class Local(NamedTuple):
@@ -50,7 +50,8 @@ class Chart(dict[str, Set]):
         return {name: set_.snap(params[name]) for name, set_ in self.items()}
 
     def basis(self, local: Local, params: Params) -> Basis:
-        return orthonormalize(local.jacobian, local.hessian, self.zero(params))
+        balance = any(set_.has_units for set_ in self.values())
+        return orthonormalize(local.jacobian, local.hessian, self.zero(params), balance)
 
 
 class Proposal(NamedTuple):
@@ -131,21 +132,26 @@ def maximize(
         # Without the barrier XLA would repeat the evaluation for each value that it decides.
         step, gain, size, slope = lax.optimization_barrier((*new[:3], new.slope))
         noise = new.noise if wary else blank
-        overshot = (slope < -0.5 * share * old.gain) & (old.size > small)
+        # At the level of rounding, Newton's slopes say nothing.
+        overshot = (slope < -0.5 * share * old.gain) & (old.size > small * newton)
         accepted = (gain + size < jnp.inf) & ~overshot
 
         # The last step will be taken too, and leaves about this share of itself as error.
         rate = jnp.where(capped | (count == 0), 1, size / jnp.minimum(old.size, 1))
         settled = size * jnp.minimum(size if newton else rate, 1) <= tolerance
-        stalled = (size < small) & (size >= old.size) & (count > 0)
+        if newton:
+            stalled = (size < small) & (size >= old.size) & (count > 0)
+            settled |= stalled | (size < 4 * noise)
+        bracketed = overshot & (share * old.size <= tolerance)
         flat = (gain < eps**2 * jax.vmap(trees.largest)(step)) & (size > 1e-3)
         radius = jnp.where(accepted, jnp.where(capped, 2, 1) * old.radius, share * length / 4)
-        status = jnp.where(radius > eps, _RUNNING, Status.NOT_CONVERGED)
-        status = jnp.where(accepted & (settled | stalled | (size < 4 * noise)), Status.OK, status)
+        status = jnp.where(radius > eps**2, _RUNNING, Status.NOT_CONVERGED)
+        status = jnp.where(bracketed, _BRACKETED, status)
+        status = jnp.where(accepted & settled, Status.OK, status)
         status = jnp.where(accepted & flat, Status.BOUNDARY, status)
         if wary:
-            identified = (count > 0) | (new.independence > 64 * eps)
-            status = jnp.where(identified, status, Status.SINGULAR)
+            singular = (count == 0) & ~(new.independence > 64 * eps) & ~jnp.isnan(slope)
+            status = jnp.where(singular, Status.SINGULAR, status)
 
         running, status = old.status == _RUNNING, status.astype(old.status.dtype)
         new_state = _State(params, step, gain, size, noise, radius, status)
@@ -159,6 +165,11 @@ def maximize(
     status = jnp.where(wanted, _RUNNING, Status.NOT_CONVERGED).astype(jnp.int32)
     first = _State(start, zero, blank, blank, blank, blank + _FIRST_RADIUS, status)
     _, end = lax.while_loop(unfinished, iterate, (jnp.int32(0), first))
-    params = trees.where(end.status == Status.OK, move(end.params, end.step), end.params)
+    # A problem that did not converge moves on a little too, which shows an edge that it is next to.
+    share = 1 / jnp.maximum(jax.vmap(trees.largest)(end.step), 1)
+    params = move(
+        end.params, jax.vmap(trees.scale)(jnp.where(end.status == Status.OK, 1, share), end.step)
+    )
+    params = trees.where((end.status == _BRACKETED) | ~wanted, end.params, params)
     status = jnp.where(end.status == _RUNNING, Status.NOT_CONVERGED, end.status)
-    return params, status, end.noise if wary else blank
+    return params, jnp.where(status == _BRACKETED, Status.OK, status), end.noise if wary else blank

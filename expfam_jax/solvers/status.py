@@ -27,7 +27,7 @@ _REASONS = {
     Status.OK: "fitted",
     Status.EMPTY: "no observation is left once missing values and zero weights are set aside",
     Status.OUT_OF_SUPPORT: "a value is infinite or one that the family cannot produce",
-    Status.BOUNDARY: "the likelihood has no interior maximum, as with constant data",
+    Status.BOUNDARY: "no interior maximum to working precision, as with constant data",
     Status.SINGULAR: "the data do not identify the parameters",
     Status.NOT_CONVERGED: "the maximum was not found to working precision; try float64",
 }

@@ -104,8 +104,8 @@ def _deviance(x: Array, mean: Array, difference: Array) -> Array:
 @_deviance.defjvp
 def _deviance_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     (x, mean, difference), (dx, dmean, _) = primals, tangents
-    excess = divide(difference, mean)
-    near = abs(excess) < 0.5
+    near = abs(difference) < 0.5 * mean
+    excess = divide(jnp.where(near, difference, x), mean) - jnp.where(near, 0, 1).astype(x.dtype)
     far = log_ratio(jnp.where(x == 0, mean, x), mean)
     slope = jnp.where(near, jnp.log1p(jnp.where(near, excess, 0)), far)
     return _deviance(*primals), slope * dx - excess * dmean

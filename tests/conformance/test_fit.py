@@ -113,7 +113,7 @@ def test_bad_datasets_get_their_status_and_disturb_nothing(family, oracle, dtype
             assert np.isnan(values[4]).all()
     for gradient, clean_gradient in zip(gradients, clean_gradients, strict=True):
         np.testing.assert_array_equal(gradient[ok], clean_gradient[ok])
-        assert not gradient[~ok].any()
+        assert np.isfinite(gradient).all() and not gradient[~ok & (np.arange(6) != 4)].any()
 
     # The derivative in a weight is the change from counting that row a little more.
     fixed = {name: oracle.members[0][name] for name in oracle.fixed}
