@@ -17,7 +17,7 @@ from expfam_jax.sets import Set
 from expfam_jax.trees import Params, Shape
 
 Function = Callable[..., Any]
-_RESERVED = frozenset({"dim", "pivot", "origin", "centre", "spread", "largest"})
+_RESERVED = frozenset({"dim", "pivot", "alone", "origin", "centre", "spread", "largest"})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +42,8 @@ class Form:
     recover accurately from η far from the pivot can ride along in η, against a statistic of 0.
 
     Attributes:
-        pivot: The pivot for a member, from its parameters.
+        pivot: The pivot for a member, from its parameters. It may ask for `alone`, with default
+            False, which is true when the pivot need not serve any other member.
         data_pivot: The pivot for a dataset, needed when `statistics` reads one. It may ask for the
             `centre` (mean), `spread` (mean absolute deviation) and `largest` of the data.
         coordinates: What those three describe, as a function of x. By default x itself.

@@ -173,6 +173,11 @@ def _vector_inverse(
     return {"loc": _x(t, pivot), "covariance": unpack(pack(restore(restore(standard))))}
 
 
+def _vector_pivot(loc: Array, covariance: Array, alone: bool = False) -> Pair:
+    """Undoing one member's correlation would make that of another nearly singular."""
+    return loc, jnp.linalg.cholesky(covariance) if alone else jnp.sqrt(jnp.diagonal(covariance))
+
+
 def _log_volume(unit: Array) -> Array:
     return jnp.log(jnp.diagonal(unit) if unit.ndim == 2 else unit).sum()
 
@@ -187,7 +192,7 @@ multivariate_normal = Family(
     log_partition=_vector_log_partition,
     parameters=_vector_parameters,
     stable=Form(
-        pivot=lambda loc, covariance: (loc, jnp.linalg.cholesky(covariance)),
+        pivot=_vector_pivot,
         data_pivot=_data_pivot,
         natural=_vector_natural,
         statistics=lambda x, pivot: (z := _standard(x, pivot), Outer(z)),

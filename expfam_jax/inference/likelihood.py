@@ -89,7 +89,7 @@ class Likelihood:
         def one(params: Params, given: Params, averaged: Tree, *each: Tree) -> Tree:
             member = blank.at(given | params)
             if averaged is None:
-                return function(member.stable().local(params), member, *each)
+                return function(member.at({"alone": True}).stable().local(params), member, *each)
             information, *vectors = averaged
             local = Local(trees.flatten, lambda z: (information * z).sum(1), *vectors)
             return function(local, member, *each)

@@ -7,7 +7,7 @@ import pytest
 
 import expfam_jax as ef
 
-from ..accuracy import assert_accurate, close, entry, flat, stack
+from ..accuracy import TOLERANCE, assert_accurate, close, entry, flat, stack
 from ..oracles import DIGITS, ORACLES, to_float, to_mp
 
 
@@ -116,12 +116,8 @@ def test_the_ways_in_invert_the_ways_out(family, oracle, dtype):
     d = family(**params)
     for back in (given.from_natural(d.natural_params()), given.from_mean(d.mean_params())):
         assert back.batch_shape == (2,)
-        for actual, expected in zip(
-            *map(flat, (back.natural_params(), d.natural_params())), strict=True
-        ):
-            assert actual == pytest.approx(
-                expected, abs=float(1e3 * np.finfo(dtype).eps * max(1, abs(expected)))
-            )
+        actual, expected = map(flat, (back.natural_params(), d.natural_params()))
+        np.testing.assert_allclose(actual, expected, TOLERANCE[dtype], TOLERANCE[dtype])
 
 
 @mp.workdps(DIGITS)
