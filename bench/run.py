@@ -16,16 +16,18 @@ from scipy import stats
 
 import expfam_jax as ef
 
-ROUNDS = 15
+ROUNDS, SECONDS = 21, 2  # A slow call drops out of the rounds once it has taken this long.
 PRECISIONS = {"float32": np.float32, "float64": np.float64}
 
 
 def race(calls, repeats=1):
-    """The median milliseconds of each call. They take turns, so that noise hits all alike."""
+    """The median milliseconds of each warm call. They take turns, so that noise hits all alike."""
     times = {name: [] for name in calls}
     for _ in range(ROUNDS):
         for name, call in calls.items():
-            jax.block_until_ready(call())  # Warm the caches for this call.
+            if sum(times[name]) > SECONDS:
+                continue
+            jax.block_until_ready(call())
             start = time.perf_counter()
             for _ in range(repeats):
                 jax.block_until_ready(call())
@@ -74,6 +76,7 @@ def batches(jobs):
     ratios, interfaces = [], []
     for name, job in jobs.items():
         for precision, dtype in PRECISIONS.items():
+            print(f"Timing {name}, {precision}", file=sys.stderr)
             times, errors = compare(job, dtype)
             ours, tolerance = times["ef.fit"], 1e-3 if dtype is np.float32 else 1e-9
             wrong = {peer for peer, size in errors.items() if not size < tolerance}

@@ -93,3 +93,10 @@ def test_a_long_table_is_cut_short():
     fit = ef.fit(ef.poisson, np.arange(1, 1001), by=np.arange(1000)).check()
     lines = repr(fit).splitlines()
     assert len(lines) == 13 and lines[-1].split()[:2] == ["999", "1000"]
+
+
+def test_errors_of_too_many_parameters_are_refused_but_the_fit_prints():
+    fit = ef.fit(ef.categorical, np.arange(6000))
+    assert "probs[0]" in repr(fit)
+    with pytest.raises(ValueError, match="5,999 free parameters, and the limit is 5,000"):
+        fit.stderr()

@@ -38,10 +38,10 @@ def columns(
 
     results: Columns = {}
     for name, value in params.items():
-        values, spreads = flat(value), flat(errors[name])
-        for index in np.ndindex(values.shape[1:]):
+        shown = {"": flat(value)} | ({"_stderr": flat(errors[name])} if errors else {})
+        for index in np.ndindex(shown[""].shape[1:]):
             entry = f"{name}[{','.join(map(str, index))}]" if index else name
-            results[entry], results[f"{entry}_stderr"] = values[:, *index], spreads[:, *index]
+            results |= {entry + suffix: values[:, *index] for suffix, values in shown.items()}
     results["n"] = flat(n)
     results["status"] = np.array([code.name for code in Status], object)[flat(status)]
 

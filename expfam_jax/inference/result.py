@@ -158,7 +158,7 @@ class Fit:
 
         `backend` is "pandas" or "polars". By default it is that of the data, or else pandas.
         """
-        return report.frame(self._columns(), backend or self._labels.backend)
+        return report.frame(self._columns(self.stderr(), slice(None)), backend or self._labels.backend)
 
     def check(self) -> Self:
         """Raise `FitError`, with the causes, unless every status is OK. Returns the fit."""
@@ -171,11 +171,13 @@ class Fit:
     def __repr__(self) -> str:
         if not isinstance(self.status, jax.Array | np.ndarray) or is_traced(self.status):
             return f"Fit({self.family.name}, params={self.params})"
-        return report.table(self.family.name, self.status, self._columns)
+        # Printing must stay quick, and errors cost the cube of the number of parameters.
+        errors = self.stderr() if self.status.size * self._freedom() ** 3 < 1e9 else {}
+        return report.table(self.family.name, self.status, partial(self._columns, errors))
 
-    def _columns(self, which: Any = slice(None)) -> dict[str, np.ndarray]:
+    def _columns(self, errors: Params, which: Any) -> dict[str, np.ndarray]:
         params = {name: self.params[name] for name in self.family.params}
-        return report.columns(self._labels, params, self.stderr(), self.n, self.status, which)
+        return report.columns(self._labels, params, errors, self.n, self.status, which)
 
     def _freedom(self) -> int:
         rank, sets = self.status.ndim, self.family.params

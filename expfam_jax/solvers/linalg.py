@@ -20,6 +20,8 @@ Linear = Callable[[Tree], Tree]
 
 # Up to this many unknowns the algebra is unrolled, so that under vmap it runs across the batch.
 _UNROLLED = 6
+# Memory grows as the square of the number of unknowns, and time as its cube.
+_MOST_UNKNOWNS = 5000
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,11 @@ def orthonormalize(jacobian: Linear, hessian: Linear, like: Tree, balance: bool 
             1 / lax.stop_gradient(trees.largest(image)) if balance else 1, (axis, image)
         )
 
+    if trees.size(like) > _MOST_UNKNOWNS:
+        raise ValueError(
+            f"this needs the information matrix of {trees.size(like):,} free parameters, "
+            f"and the limit is {_MOST_UNKNOWNS:,}"
+        )
     if trees.size(like) <= _UNROLLED:
         return _gram_schmidt(map(start, _axes(like)), hessian)
     return _cholesky_twice(columns(lambda axis: start(axis)[0], like), jacobian, hessian)
