@@ -1,8 +1,8 @@
 """Turning what users hold into arrays of numbers, with NaN for whatever is missing."""
 
 import math
-from collections.abc import Sequence
-from numbers import Number
+from collections.abc import Iterable, Sequence
+from numbers import Number, Real
 from typing import Any
 
 import jax
@@ -44,6 +44,8 @@ def as_numbers(value: Any, name: str) -> Any:
     if value.dtype.kind == "O" and value.size and np.ndim(value.flat[0]):
         return as_numbers(value.tolist(), name)
     if value.dtype.kind == "O":
+        if _plain_numbers(value.flat):
+            return value.astype(float)
         return np.array([_number(v, name) for v in value.flat], float).reshape(value.shape)
     if value.dtype.kind in _NUMBERS or jnp.issubdtype(value.dtype, jnp.floating):
         return value.astype(np.float32 if value.dtype.itemsize <= 4 else np.float64)
@@ -51,6 +53,11 @@ def as_numbers(value: Any, name: str) -> Any:
 
 
 _HINT = ". Parse text first, and code categories as 0, 1, 2, …"
+
+
+def _plain_numbers(values: Iterable) -> bool:
+    """Whether NumPy can be left to convert them: it reads None as NaN, but would parse text."""
+    return all(issubclass(kind, Real | None) for kind in set(map(type, values)))
 
 
 def _is_mark(value: Any) -> bool:
@@ -93,13 +100,11 @@ def _from_container(value: Any, name: str) -> Any:
         return np.stack(columns, axis=1)
     if isinstance(table, nw.Series):
         return _from_column(table, name)
-    if isinstance(value, list | tuple):
-        kinds = set(map(type, value))
-        if not kinds <= {float, int, bool}:
-            parts = [as_numbers(part, name) for part in value]
-            if len({part.shape for part in parts}) > 1:
-                raise ValueError(_ragged(name))
-            return jnp.stack(parts) if is_traced(parts) else np.stack(parts)
+    if isinstance(value, list | tuple) and not _plain_numbers(value):
+        parts = [as_numbers(part, name) for part in value]
+        if len({part.shape for part in parts}) > 1:
+            raise ValueError(_ragged(name))
+        return jnp.stack(parts) if is_traced(parts) else np.stack(parts)
     if np.ma.isMaskedArray(value):
         return np.where(np.ma.getmaskarray(value), np.nan, as_numbers(np.asarray(value.data), name))
     if not (hasattr(value, "__array__") or isinstance(value, Number | Sequence) or _is_mark(value)):

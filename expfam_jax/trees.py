@@ -110,6 +110,11 @@ def flatten_batch(array: Array, ndim: int, batch: Shape) -> Array:
     return jnp.broadcast_to(array, batch + event).reshape(math.prod(batch), *event)
 
 
+def merge(tree: Tree) -> Tree:
+    """Make the first two axes one."""
+    return jax.tree.map(lambda a: lax.collapse(a, 0, 2), tree)
+
+
 def vmap(function: Callable[..., Tree], axes: int) -> Callable[..., Tree]:
     """The function, mapped over this many leading axes."""
     return vmap(jax.vmap(function), axes - 1) if axes else function

@@ -166,3 +166,16 @@ def test_a_batch_of_fits_can_be_mapped_over():
     fit = ef.fit(ef.gamma, np.float32(X))
     close(jax.vmap(ef.Fit.aic)(fit), fit.aic(), np.float32)
     close(jax.tree.map(lambda leaf: leaf[1], fit).aic(), fit.aic()[1], np.float32)
+
+
+def test_vmap_over_weights_and_ids():
+    weights, ids = np.float32([[1, 2, 0, 1], [1, 1, 1, 3]]), np.array([[0, 0, 1, 1], [1, 0, 0, 9]])
+
+    def rate(weights, ids):
+        return ef.fit(ef.poisson, np.float32(X[0]), weights=weights, by=ids, num_groups=2).params[
+            "rate"
+        ]
+
+    close(jax.vmap(rate)(weights, ids), [[5 / 3, 8], [3, 1]], np.float32)
+    nested = jax.vmap(jax.vmap(jax.grad(lambda w, i: rate(w, i)[0]), (0, None)), (None, 0))
+    close(nested(weights, ids)[0, 0, :2], [-2 / 9, 1 / 9], np.float32)

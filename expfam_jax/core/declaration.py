@@ -143,6 +143,15 @@ class Declaration:
         """The first spelling of a parameter."""
         return self.spellings[name].of if name in self.spellings else name
 
+    def asked(self, function: Any, leading: int) -> set[str]:
+        """The parameters that a function reads, if it is one, by their first spellings."""
+        names = arguments(function, leading) if callable(function) else {}
+        return (
+            {*self.params}
+            if "**" in names and not leading
+            else {*map(self.first, names)} & self.params.keys()
+        )
+
     def ordered(self, names: Any) -> list[str]:
         """The names, in the order in which their parameters were declared."""
         return sorted(names, key=lambda name: list(self.params).index(self.first(name)))
@@ -170,12 +179,8 @@ class Declaration:
     @functools.cached_property
     def structural(self) -> frozenset[str]:
         """The parameters that enter other than through η. Each value makes another family."""
-        plain = self.plain
-        names = {n for f in (plain.statistics, plain.log_base) for n in arguments(f, 1)}
-        names.update(arguments(plain.log_partition, 1))
-        if not isinstance(self.support, Set):
-            names.update(arguments(self.support, 0))
-        return frozenset(map(self.first, names)).intersection(self.params)
+        readers = self.plain.statistics, self.plain.log_base, self.plain.log_partition
+        return frozenset(self.asked(self.support, 0).union(*(self.asked(f, 1) for f in readers)))
 
     @functools.cached_property
     def needs_dim(self) -> bool:

@@ -12,7 +12,6 @@ import numpy as np
 from jax import Array, lax
 
 from expfam_jax import trees
-from expfam_jax.core.declaration import arguments
 from expfam_jax.core.member import Member, hook
 from expfam_jax.solvers import implicit, scoring
 from expfam_jax.solvers.status import Status
@@ -41,6 +40,7 @@ class Problem:
     whole: bool = False
     inverts: bool = False
     hooks: bool = False
+    needs_rows: bool = False
 
     @classmethod
     def of(cls, blank: Member, given: Iterable[str], by_row: Iterable[str] = ()) -> Self:
@@ -55,12 +55,16 @@ class Problem:
         if not free:
             raise ValueError(f"every parameter of {name} is given, so none is left to find")
         blank.shapes()
-        natural, inverse = known - declaration.structural, declaration.inverse
-        asked = set(map(declaration.first, arguments(inverse, 1))) if inverse else set()
-        inverts = bool(inverse) and natural <= asked - set(map(declaration.first, by_row))
-        return cls(
-            dataclasses.replace(blank, form=declaration.stable), free, not natural, inverts, True
-        )
+
+        natural, varying = known - declaration.structural, set(map(declaration.first, by_row))
+        asked = declaration.asked(declaration.inverse, 1)
+        inverts = bool(declaration.inverse) and natural <= asked - varying
+        # An exact inverse still holds for the mean of T, unless it or η reads what varies.
+        readers = declaration.plain.natural, *(s.to for s in declaration.spellings.values())
+        read = asked.union(*(declaration.asked(function, 0) for function in readers))
+        summarised = inverts and not declaration.guess and varying.isdisjoint(read)
+        stable = dataclasses.replace(blank, form=declaration.stable)
+        return cls(stable, free, not natural, inverts, True, bool(varying) and not summarised)
 
     @property
     def decided_by_hooks(self) -> bool:
@@ -212,7 +216,8 @@ class Problem:
     def follows(self, solution: Params, status: Array) -> Array:
         """Which solutions have derivatives: maxima, and limits that the `inverse` hook gave."""
         found = ~jnp.isnan(jax.vmap(trees.flatten)(solution)).any(1)
-        return found if self.inverts and not self.blank.declaration.guess else status == Status.OK
+        exact = self.inverts and not (self.blank.declaration.guess or self.needs_rows)
+        return found if exact else status == Status.OK
 
     def invert(self, summary: Summary) -> Params:
         """One summary's member, differentiably, or NaN where there is none."""
@@ -230,12 +235,19 @@ class Problem:
         blank = self.blank.plain()
         return self if blank.form is self.blank.form else type(self)(blank, self.free, self.whole)
 
+    @property
+    def converts(self) -> bool:
+        """Whether `from_plain` applies: there is one, and no given value should set the pivot."""
+        declaration, form = self.blank.declaration, self.blank.form
+        given = declaration.params.keys() - self.free - declaration.structural
+        return bool(form.from_plain) and given.isdisjoint(declaration.asked(form.data_pivot, 0))
+
     def convert(self, t: Tree, given: Params) -> tuple[Summary, Array] | None:
         """One mean of the plain T as a summary, with the factor by which rounding has grown."""
         form = self.blank.form
         if form.statistics is self.blank.declaration.plain.statistics and not form.data_pivot:
             return Summary(t, None, given), jnp.ones((), self.blank.dtype)
-        if form.from_plain is None or not self.whole:
+        if not self.converts:
             return None
         pivot, t, loss = self.blank.at(given).call(form.from_plain, t)
         return Summary(t, pivot, {k: v for k, v in given.items() if k != "origin"}), loss

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -62,6 +62,9 @@ class Dense(Rows):
 
     def roundings(self) -> int:
         return 1
+
+    def merged(self) -> Self:
+        return trees.merge(self)
 
     def spread(self, each: Array) -> Array:
         return each[:, None]

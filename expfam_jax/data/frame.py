@@ -111,12 +111,7 @@ class Frame:
         row = Row(self._lay(data.x, self.family.declaration.outline.ndim, n), weights, own)
         if groups is None or not size:
             return Dense(jax.tree.map(lambda a: a[:size], row))
-        ids = jnp.asarray(data.ids if n else [-1]).astype(jnp.int32)[None]
-        if size > groups:
-            offsets = jnp.arange(0, size, groups, dtype=jnp.int32)[:, None]
-            ids = jnp.where((ids >= 0) & (ids < groups), ids + offsets, -1)
-        row, ids = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), (row, ids))
-        return Grouped.of(row, ids, size)
+        return Grouped.of(row, jnp.asarray(data.ids if n else [-1], jnp.int32), groups)
 
     def align(self, params: Params) -> tuple[Params, Params]:
         """Given values and estimates that broadcast: by dataset or, if need be, by row."""

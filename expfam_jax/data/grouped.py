@@ -33,13 +33,18 @@ class Grouped(Rows):
 
     @classmethod
     def of(cls, row: Row, ids: Array, size: int) -> Self:
+        """Each of a batch of arrays of rows, split into `size` groups by the same ids."""
+
         def count(index: Array, counts: Array) -> Array:
             part, _, fresh = chunk(ids, index, length, 0)
             return counts.at[part].add(fresh.astype(counts.dtype), **INSIDE)
 
         length = trees.block_size(len(ids), 2)
         counts = lax.fori_loop(0, -(-len(ids) // length), count, jnp.zeros(size, jnp.int32))
-        return cls(row, ids, counts, size)
+        batch = len(row.x)
+        if batch == 1:
+            return cls(trees.merge(row), ids, counts, size)
+        return cls(row, jnp.tile(ids, (batch, 1)), jnp.tile(counts, (batch, 1)), size).merged()
 
     @property
     def extra(self) -> Array:
@@ -113,6 +118,11 @@ class Grouped(Rows):
     def largest(self, terms: Callable[[Row, Tree], Tree], each: Tree) -> Tree:
         values = self._map(terms, self.row, self.ids, each)
         return jax.tree.map(lambda a: jax.ops.segment_max(a, self.ids, self.size), values)
+
+    def merged(self) -> Self:
+        offsets = self.size * jnp.arange(len(self.ids), dtype=self.ids.dtype)[:, None]
+        ids = jnp.where((self.ids >= 0) & (self.ids < self.size), self.ids + offsets, -1)
+        return trees.merge(dataclasses.replace(self, ids=ids, size=self.counts.size))
 
     def spread(self, each: Array) -> Array:
         return each.at[self.ids].get(mode="fill", fill_value=0, wrap_negative_indices=False)

@@ -76,8 +76,8 @@ def _encode_array(by: Any) -> tuple[np.ndarray, np.ndarray]:
         )
     missing = np.ma.getmask(by)
     if values.dtype.kind == "O":
-        missing = missing | np.fromiter(map(is_missing, values), bool, len(values))
-    elif values.dtype.kind not in "biuUS":
+        return _encode_objects(np.where(missing, np.array(None), values).tolist())
+    if values.dtype.kind not in "biuUS":
         missing = missing | (values != values)
     if not np.any(missing):
         return _rank(values)
@@ -96,12 +96,15 @@ def _rank(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             seen[ids] = True
             labels = np.flatnonzero(seen).astype(values.dtype) + low
             return ids if seen.all() else (np.cumsum(seen, dtype=np.int32) - 1)[ids], labels
+    labels, ids = np.unique(values, return_inverse=True)
+    return ids.astype(np.int32), labels
+
+
+def _encode_objects(values: list) -> tuple[np.ndarray, np.ndarray]:
+    ids = dict.fromkeys(values, -1)
     try:
-        labels = (
-            np.unique(values)
-            if values.dtype.kind != "O"
-            else np.unique(np.fromiter(set(values), object))
-        )
+        labels = sorted(label for label in ids if not is_missing(label))
     except TypeError:
         raise TypeError("by= holds labels of kinds that cannot be sorted together") from None
-    return np.searchsorted(labels, values).astype(np.int32), labels
+    ids.update(zip(labels, range(len(labels)), strict=True))
+    return np.fromiter(map(ids.get, values), np.int32), np.fromiter(labels, object)

@@ -54,6 +54,10 @@ class Rows(abc.ABC):
         """About how many roundings each dataset's sums may be off by."""
 
     @abc.abstractmethod
+    def merged(self) -> Self:
+        """One batch, from rows whose arrays have a further leading axis."""
+
+    @abc.abstractmethod
     def spread(self, each: Array) -> Array:
         """For each row, its dataset's entry."""
 

@@ -49,17 +49,30 @@ def _from_plain(t: Pair) -> Tree:
     return t[1], (gap, 0, 0), (1 + abs(log_mean)) / -gap
 
 
+def digamma_excess(y: Array) -> Array:
+    """a − y, where ψ(a) = log y. It is fitted to give a within 1%, and rises from 0 to ½."""
+    return 1 / (2 + jnp.log(1 + (y + 0.008) / (y + 0.015) / (6 * y)))
+
+
+def _guess_shape(t: Tree, scaled_pivot: Array) -> Array:
+    """The shape at a known rate, by which the pivot has been multiplied."""
+    y = jnp.exp(jnp.maximum(_log_x(t, scaled_pivot), -80))
+    return y + digamma_excess(y)
+
+
 _RATIONAL: Tree = (
     (0.00454744193, 0.1811903, 1.24641963, 2.21335993, 1.52551869, 0.5),
     (0.00457881936, 0.200618552, 1.65991383, 3.62996394, 2.71778066, 1.0),
 )
 
 
-def _guess(t: Tree, pivot: Array) -> Params:
+def _guess(t: Tree, pivot: Array, shape: Array | None = None, rate: Array | None = None) -> Params:
     """A minimax rational function of s = log(mean) − mean(log), within 1e-6 above shape 0.03."""
     s = log1pmx(t[1]) - t[0]
     top, bottom = (functools.reduce(lambda sum_, c: sum_ * s + c, cs) for cs in _RATIONAL)
-    shape = jnp.where(s > 0, top / (s * bottom), jnp.inf)
+    if shape is None:
+        free = jnp.where(s > 0, top / (s * bottom), jnp.inf)
+        shape = free if rate is None else _guess_shape(t, pivot * rate)
     return {"shape": shape, "rate": shape / (pivot * (1 + t[1]))}
 
 
@@ -92,16 +105,6 @@ gamma = Family(
 """Density ∝ x^(shape − 1) exp(−rate · x). Also takes `scale`, which is 1 / rate."""
 
 
-def digamma_excess(y: Array) -> Array:
-    """a − y, where ψ(a) = log y. It is fitted to give a within 1%, and rises from 0 to ½."""
-    return 1 / (2 + jnp.log(1 + (y + 0.008) / (y + 0.015) / (6 * y)))
-
-
-def _guess_df(t: Tree, pivot: Array) -> Params:
-    y = jnp.exp(jnp.maximum(_log_x(t, pivot / 2), -80))
-    return {"df": 2 * (y + digamma_excess(y))}
-
-
 def _chi_squared_from_plain(t: Array) -> Tree:
     log_pivot = jnp.maximum(t, 0)
     return jnp.exp(log_pivot), (t - log_pivot, 0, 0), 1 + log_pivot
@@ -127,7 +130,7 @@ chi_squared = Family(
         from_plain=_chi_squared_from_plain,
         screens=True,
     ),
-    guess=_guess_df,
+    guess=lambda t, pivot: {"df": 2 * _guess_shape(t, pivot / 2)},
     affine=_AFFINE,
 )
 """The sum of the squares of `df` standard normals."""

@@ -138,12 +138,17 @@ class Likelihood:
 @jax.custom_jvp
 def maximize(likelihood: Likelihood) -> tuple[Params, Array, Array]:
     """Each dataset's estimate, in whichever spelling is most exact, its n and its `Status`."""
+    return _search(likelihood)
+
+
+@jax.custom_batching.custom_vmap
+def _search(likelihood: Likelihood) -> tuple[Params, Array, Array]:
     problem, given = likelihood.problem, likelihood.given
     reading = summary.read(problem, likelihood.rows, given)
     valid = jax.vmap(lambda values: problem.blank.at(values).valid())(given) if given else True
     possible = reading.possible & valid
     wanted = possible & (reading.n > 0)
-    if likelihood.rows.row.given:
+    if problem.needs_rows:
         params, status = likelihood._solve_by_row(reading, wanted)
     else:
         params, status = problem.solve(reading.summary, wanted)
@@ -156,13 +161,30 @@ def maximize(likelihood: Likelihood) -> tuple[Params, Array, Array]:
     return problem.limit(params, status), reading.n, status
 
 
+@_search.def_vmap
+def _search_all(count: int, batched: list[Tree], likelihood: Likelihood) -> tuple[Tree, Tree]:
+    """Make the mapped axis part of the batch, or vmap would take every branch for every dataset."""
+    stacked = jax.tree.map(
+        lambda a, mapped: a if mapped else jnp.broadcast_to(a, (count, *a.shape)),
+        likelihood,
+        *batched,
+    )
+    merged = dataclasses.replace(
+        stacked, rows=stacked.rows.merged(), given=trees.merge(stacked.given)
+    )
+    results = jax.tree.map(
+        lambda a: a.reshape(count, len(a) // max(count, 1), *a.shape[1:]), _search(merged)
+    )
+    return results, jax.tree.map(lambda _: True, results)
+
+
 def _follow(likelihood: Likelihood, solution: Params, status: Array) -> tuple[Params, Array]:
     """The estimate and n, as functions that can be differentiated at the solution."""
-    problem, by_row = likelihood.problem, likelihood.rows.row.given
-    ok = status == Status.OK if by_row else problem.follows(solution, status)
+    problem = likelihood.problem
+    ok = problem.follows(solution, status)
     likelihood = likelihood.guard(ok)
     reading = summary.careful(problem, likelihood.rows, likelihood.given)
-    if by_row:
+    if problem.needs_rows:
         chart = problem.blank.chart(solution)
         steps = lax.stop_gradient(likelihood).map_local(
             lambda local, _, at: implicit.unit_steps(local, chart, at), solution, solution

@@ -158,7 +158,9 @@ class Fit:
 
         `backend` is "pandas" or "polars". By default it is that of the data, or else pandas.
         """
-        return report.frame(self._columns(self.stderr(), slice(None)), backend or self._labels.backend)
+        return report.frame(
+            self._columns(self.stderr(), slice(None)), backend or self._labels.backend
+        )
 
     def check(self) -> Self:
         """Raise `FitError`, with the causes, unless every status is OK. Returns the fit."""

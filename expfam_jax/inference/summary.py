@@ -187,7 +187,7 @@ def _plain(problem: Problem, masked: bool, rows: Rows, given: Params) -> tuple[R
 def read(problem: Problem, rows: Rows, given: Params) -> Reading:
     """Each dataset's reading, by the cheapest pass that is accurate for it. Not differentiable."""
     form, again = problem.blank.form, functools.partial(careful, problem)
-    if rows.row.given or (form.data_pivot and not (form.from_plain and problem.whole)):
+    if rows.row.given or (form.data_pivot and not problem.converts):
         reading = trees.zeros_like(jax.eval_shape(again, rows, given))
     else:
         reading, sound = _plain(problem, rows.masks_are_free, rows, given)

@@ -9,10 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from expfam_jax import special
+from expfam_jax import special, trees
 from expfam_jax.sets.base import SLACK, Set
 from expfam_jax.sets.scalar import counts, nonnegative, positive, real, unit_interval
 from expfam_jax.trees import Shape
+
+
+def _sum(x: Array) -> Array:
+    """The sum of the entries. XLA reduces a short axis far more slowly than it adds."""
+    return trees.add(*jnp.moveaxis(x, -1, 0)) if x.shape[-1] <= 8 else x.sum(-1)
 
 
 @dataclass(frozen=True)
@@ -103,7 +108,7 @@ class Simplex(Set):
     has_edge: ClassVar[bool] = True
 
     def contains(self, x: Any) -> Array:
-        return (x >= 0).all(-1) & (abs(x.sum(-1) - 1) <= SLACK)
+        return (x >= 0).all(-1) & (abs(_sum(x) - 1) <= SLACK)
 
     def interior(self, x: Any) -> Array:
         return self.contains(x) & (x > 0).all(-1)
