@@ -271,3 +271,17 @@ def test_vectors_of_coin_tosses(dtype):
         0,
         -np.inf,
     ]
+
+
+def test_tiny_constant_data_have_no_maximum():
+    with pytest.warns(ef.FitWarning, match="300 BOUNDARY"):
+        ef.fit(declared.normal, np.float32(np.logspace(-12, 3, 300)[:, None] * [1, 1, 1]))
+
+
+def test_small_steps_down_a_narrow_peak_are_not_convergence():
+    narrow = ef.Family(**MAXWELL | {"natural": lambda scale: -0.5 * scale**-2000})
+    close(
+        ef.fit(narrow, np.float32([1e-4, 1e-4])).params["scale"],
+        (1e-8 / 3) ** (1 / 2000),
+        np.float32,
+    )

@@ -148,3 +148,40 @@ def test_a_given_column_lies_along_the_rows_of_a_frame():
         ef.fit(family, frame)
     with pytest.raises(ValueError, match="indexes"):
         ef.fit(family, frame["u"][::-1])
+
+
+def test_weibull_shapes_by_row(dtype, rng):
+    shape = (10 ** rng.uniform(0, 3.3, (300, 5))).astype(dtype)
+    x = (7 * rng.weibull(shape)).astype(dtype)
+
+    def slope(k, log_x):
+        return lambda u: np.dot(k, np.expm1(np.minimum(k * (log_x - u), 600)))
+
+    exact = [
+        np.exp(root(slope(*a), -9, 9))
+        for a in zip(np.float64(shape), np.log(np.float64(x)), strict=True)
+    ]
+    close(ef.fit(ef.weibull.given(shape=shape), x).params["scale"], exact, dtype)
+
+
+def test_large_sizes_by_row(dtype):
+    size, x = (
+        np.array([[1e2], [1e4], [1e6]], dtype) * np.arange(10, 15, dtype=dtype),
+        np.array([20, 30, 40, 30, 10], dtype),
+    )
+    close(
+        ef.fit(ef.negative_binomial.given(size=size), x).params["prob"],
+        1 / (1 + 130 / size.sum(1)),
+        dtype,
+    )
+
+
+def test_tight_data_away_from_a_given_direction(rng):
+    angles = np.float32(1 + 1e-4 * rng.normal(size=(50, 3)))
+    lengths = np.cos(np.float64(angles) - 2).mean(1)
+    exact = [root(lambda k, r=r: special.i1e(k) / special.i0e(k) - r, 0.1, 9) for r in lengths]
+    close(ef.fit(ef.von_mises.given(loc=2.0), angles).params["concentration"], exact, np.float32)
+    v = rng.normal(size=(200, 1, 3))
+    v = np.float32(v / np.linalg.norm(v, axis=-1, keepdims=True))
+    with pytest.warns(ef.FitWarning, match="200 BOUNDARY"):
+        ef.fit(ef.von_mises_fisher.given(direction=v), np.repeat(v, 3, 1))

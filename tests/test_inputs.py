@@ -133,6 +133,12 @@ def test_axes_and_weights_broadcast():
 def test_rows_without_weight_are_not_read():
     fit = ef.fit(ef.gamma, [1, 2, 4, 8, -1, np.inf, 0, 5], weights=[1, 1, 1, 1, 0, 0, 0, np.nan])
     close([fit.params["shape"], fit.n], [1.92277099, 4], np.float32)
+    sentinel = ef.fit(ef.normal, np.float32([1e35, 1, 3]), weights=[0, 1, 1])
+    close(
+        [sentinel.params["scale"], sentinel.log_likelihood()],
+        [1, -1 - np.log(2 * np.pi)],
+        np.float32,
+    )
 
 
 def test_nothing_to_fit():

@@ -179,3 +179,16 @@ def test_vmap_over_weights_and_ids():
     close(jax.vmap(rate)(weights, ids), [[5 / 3, 8], [3, 1]], np.float32)
     nested = jax.vmap(jax.vmap(jax.grad(lambda w, i: rate(w, i)[0]), (0, None)), (None, 0))
     close(nested(weights, ids)[0, 0, :2], [-2 / 9, 1 / 9], np.float32)
+
+
+def test_a_limit_puts_no_nan_into_shared_gradients():
+    def log_rate(weights):
+        fit = ef.fit(ef.poisson, [[1, 3], [0, 0]], weights=weights)
+        return fit.derived(lambda rate: jnp.log(rate)).estimate[0]
+
+    def share(weights):
+        fit = ef.fit(ef.categorical.given(dim=3), [[0, 1, 2], [0, 1, 1]], weights=weights)
+        return fit.distribution.mean_params()[:, 0].sum()
+
+    close(jax.jit(jax.grad(log_rate))(jnp.ones(2)), [-0.25, 0.25], np.float32)
+    close(jax.jit(jax.grad(share))(jnp.ones(3)), [4 / 9, -2 / 9, -2 / 9], np.float32)

@@ -152,6 +152,12 @@ class Problem:
             params, status = self.maximize(
                 lambda *at: jax.vmap(propose)(summary, exact, *at), start, wanted, inside, self.full
             )
+            if self.blank.form is self.blank.declaration.plain and unknowns > 1:
+                # Past this, the cubes of η in a textbook ∇²A vanish without a sign.
+                most = float(jnp.finfo(self.blank.dtype).max) ** (1 / 3)
+                eta = jax.vmap(lambda *a: self.member(*a).natural())(summary, exact | params)
+                unsure = (status == Status.OK) & (jax.vmap(trees.largest)(eta) > most)
+                status = jnp.where(unsure, Status.NOT_CONVERGED, status).astype(status.dtype)
             return exact | params, status
 
         one = trees.entry(summary)
@@ -170,7 +176,7 @@ class Problem:
             start,
             wanted & inside,
             newton=newton,
-            wary=not (blank.form.pivot and self.whole),
+            wary=not (blank.form.pivot and newton),
         )
         # Counts carry no rounding, so a maximum that rounding alone would move is on the edge.
         unresolved = (noise > 0.03) & blank.declaration.outline.discrete

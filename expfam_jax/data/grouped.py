@@ -63,29 +63,27 @@ class Grouped(Rows):
         one = jax.eval_shape(statistics.dense, one)
         length = trees.block_size(len(self.ids), trees.size(one))
 
+        def scattered(ids: Array, positions: Array) -> Array:
+            """A slot of each row's group, by Fibonacci hashing of the row's position."""
+            draw = (positions.astype(jnp.uint32) * np.uint32(0x9E3779B1)).astype(
+                jnp.float32
+            ) / 2.0**32
+            extra, start = (jnp.take(a, ids, mode="clip") for a in (self.extra, first))
+            choice = (draw * (extra + 1).astype(draw.dtype)).astype(ids.dtype)
+            return jnp.where(choice >= extra, ids, start + choice)
+
         def add(index: Array, tables: Tree) -> Tree:
             (row, ids), positions, fresh = self._chunk(index, length)
             values, bad = self._map(terms, row, ids, each)
             leaves, structure = jax.tree.flatten(values, is_leaf=is_compact)
             leaves[0] = statistics.spoiled(bad, leaves[0])
-
-            def scattered() -> Array:
-                draw = positions.astype(jnp.uint32) * np.uint32(0x9E3779B1) >> 8
-                extra, start = (jnp.take(a, ids, mode="clip") for a in (self.extra, first))
-                choice = (
-                    draw.astype(jnp.float32) / 2**24 * (extra + 1).astype(jnp.float32)
-                ).astype(ids.dtype)
-                return jnp.where(choice >= extra, ids, start + choice)
-
-            slot = lax.cond(crowded, scattered, lambda: ids)
+            slot = lax.cond(crowded, scattered, lambda ids, _: ids, ids, positions)
             slot = jnp.where(fresh & (ids >= 0) & (ids < self.size), slot, slots)
-            return jax.tree.map(
-                lambda table, a: (
-                    a.add_to(table, slot) if is_compact(a) else table.at[slot].add(a, **INSIDE)
-                ),
-                tables,
-                jax.tree.unflatten(structure, leaves),
-            )
+
+            def add_to(table: Array, a: Tree) -> Array:
+                return a.add_to(table, slot) if is_compact(a) else table.at[slot].add(a, **INSIDE)
+
+            return jax.tree.map(add_to, tables, jax.tree.unflatten(structure, leaves))
 
         count = len(self.ids) if self.selection is None else self.selection[1]
         empty = jax.tree.map(lambda a: jnp.zeros((slots, *a.shape), a.dtype), one)
@@ -97,12 +95,17 @@ class Grouped(Rows):
             total_repeat_length=len(spare),
         )
 
+        def add_up(table: Array) -> Array:
+            return table[: self.size].at[owner].add(table[self.size :], **INSIDE)
+
         def gather(table: Array) -> Array:
-            """A group's slots are alike, so adding up how they differ loses nothing."""
-            own = table[: self.size]
-            differences = table[self.size :] - jnp.take(own, owner, 0, mode="clip")
-            copies = trees.leading(self.extra + 1, own).astype(own.dtype)
-            return copies * own + jnp.zeros_like(own).at[owner].add(differences, **INSIDE)
+            """A second sum, of how each slot differs from its group's mean, corrects the first."""
+            if not jnp.issubdtype(table.dtype, jnp.floating):
+                return add_up(table)
+            copies = trees.leading(self.extra + 1, table).astype(table.dtype)
+            mean = add_up(table) / copies
+            means = jnp.concatenate([mean, jnp.take(mean, owner, 0, mode="clip")])
+            return copies * mean + add_up(table - means)
 
         sums = jax.tree.map(gather, tables)
         return sums, jax.vmap(trees.finite)(sums)

@@ -1,6 +1,7 @@
 """Directions: the von Mises–Fisher on a sphere, and the von Mises for angles.
 
 About a pivot direction c, the first statistic is c·x − 1, computed without cancellation.
+A given direction serves as the pivot.
 """
 
 import math
@@ -37,9 +38,14 @@ def _concentration(length: Array, gap: Array, shortfall: Array, dim: int) -> Arr
     return jnp.where(shortfall > 1e-3 * gap, length * (dim - length**2) / shortfall, jnp.inf)
 
 
-def _angle_guess(t: Pair, pivot: Array) -> Params:
-    shortfall = -2 * t[0] - t[0] ** 2 - t[1] ** 2
-    return {"concentration": _concentration(jnp.hypot(1 + t[0], t[1]), -2 * t[0], shortfall, 2)}
+def _angle_pivot(centre: Pair, loc: Array | None = None) -> Array:
+    return jnp.arctan2(centre[1], centre[0]) if loc is None else loc
+
+
+def _angle_guess(t: Pair, loc: Array | None = None) -> Params:
+    across = t[1] if loc is None else 0
+    shortfall = -2 * t[0] - t[0] ** 2 - across**2
+    return {"concentration": _concentration(jnp.hypot(1 + t[0], across), -2 * t[0], shortfall, 2)}
 
 
 def _angle_from_plain(t: Pair) -> tuple[Array, Pair, Array]:
@@ -58,7 +64,7 @@ von_mises = Family(
     parameters=lambda eta: {"loc": jnp.arctan2(eta[1], eta[0]), "concentration": jnp.hypot(*eta)},
     stable=Form(
         pivot=lambda loc: loc,
-        data_pivot=lambda centre: jnp.arctan2(centre[1], centre[0]),
+        data_pivot=_angle_pivot,
         coordinates=lambda x: (jnp.cos(x), jnp.sin(x)),
         natural=lambda loc, concentration, pivot: (
             concentration * jnp.cos(loc - pivot),
@@ -89,9 +95,9 @@ def _log_partition(eta: Pair, pivot: Array) -> Array:
     return _log_excess(eta[0] + extra, across2, len(pivot), extra, eta[0])
 
 
-def _guess(t: Pair, pivot: Array) -> Params:
-    shortfall = -2 * t[0] - ((t[1] - pivot) ** 2).sum()
-    length = jnp.linalg.norm(t[1])
+def _guess(t: Pair, pivot: Array, direction: Array | None = None) -> Params:
+    mean = t[1] if direction is None else (1 + t[0]) * pivot
+    shortfall, length = -2 * t[0] - ((mean - pivot) ** 2).sum(), jnp.linalg.norm(mean)
     return {"concentration": _concentration(length, -2 * t[0], shortfall, len(pivot))}
 
 
@@ -111,10 +117,10 @@ von_mises_fisher = Family(
     parameters=lambda eta: {"direction": _unit(eta), "concentration": jnp.linalg.norm(eta)},
     stable=Form(
         pivot=lambda direction: _unit(direction),
-        data_pivot=lambda centre: _unit(centre),
+        data_pivot=lambda centre, direction=None: _unit(centre) if direction is None else direction,
         natural=lambda direction, concentration, pivot: (
             concentration,
-            concentration * (_unit(direction) - pivot),
+            concentration * (_unit(direction) - _unit(pivot)),
         ),
         statistics=lambda x, pivot: (-((x - pivot) ** 2).sum() / 2, x),
         log_partition=_log_partition,

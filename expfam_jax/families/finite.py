@@ -3,6 +3,8 @@
 Their stable forms count every outcome, so that a probability near 1 is as exact as one near 0.
 """
 
+import math
+
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -42,6 +44,12 @@ def both_log_probs(logit: Array) -> Array:
 def _log_probs(logits: Array) -> Array:
     shifted = logits - lax.stop_gradient(logits.max())
     return shifted - logsumexp(shifted)
+
+
+def _against_last(logits: Array) -> Array:
+    """An impossible last outcome counts as one whose probability underflows, so η stays finite."""
+    least = logits.max() + math.log(jnp.finfo(logits.dtype).tiny) - 40
+    return logits[:-1] - jnp.where(logits[-1] == -jnp.inf, least, logits[-1])
 
 
 def _with_last(logits: Array) -> Array:
@@ -115,7 +123,7 @@ categorical = Family(
     params={"probs": sets.simplex},
     spellings={"logits": _LOGITS},
     support=lambda dim: sets.Integers(0, dim - 1),
-    natural=lambda logits: logits[:-1] - logits[-1],
+    natural=_against_last,
     statistics=lambda x, dim: OneHot(x, dim - 1),
     log_partition=lambda eta: logsumexp(_with_last(eta)),
     parameters=lambda eta: {"logits": _with_last(eta)},
@@ -135,7 +143,7 @@ multinomial = Family(
     params={"trials": sets.counts, "probs": sets.simplex},
     spellings={"logits": _LOGITS},
     support=lambda trials: sets.Compositions(trials),
-    natural=lambda logits: logits[:-1] - logits[-1],
+    natural=_against_last,
     statistics=lambda x: x[:-1],
     log_base=lambda x, trials: log_gamma(trials + 1) - log_gamma(x + 1).sum(),
     log_partition=lambda eta, trials: trials * logsumexp(_with_last(eta)),

@@ -125,8 +125,10 @@ class Fit:
             )
 
         def one(params: Params, deviations: Params, given: Params, ok: Array) -> Derived:
-            params, given = trees.guard(_found(params), (params, given))
-            result = value(given | params)
+            # At a limit the function may have no derivative, as log has none at a rate of 0.
+            ones = jax.tree.map(jnp.ones_like, params)
+            smooth = trees.finite(jax.jvp(lambda params: value(given | params), (params,), (ones,)))
+            result = value(trees.guard(smooth & _found(params), given | params))
             params, deviations, given = trees.guard(ok, (params, deviations, given))
             changes = jax.vmap(jax.linearize(lambda params: value(given | params), params)[1])(
                 deviations

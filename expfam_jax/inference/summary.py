@@ -38,7 +38,9 @@ class Screened(NamedTuple):
     bad: Array
 
     def terms(self, values: Tree) -> Tree:
-        return statistics.weighted(self.weight, trees.where(self.used, values, 0))
+        """The weighted values. Those of a row of no weight stay, for the derivative in that."""
+        keep = self.used & ((self.weight > 0) | trees.finite(values))
+        return statistics.weighted(self.weight, trees.where(keep, values, 0))
 
 
 def screen(member: Member, row: Row) -> Screened:

@@ -19,6 +19,7 @@ from expfam_jax.trees import Params, Tree
 
 _MAX_STEPS = 300
 _FIRST_RADIUS = 2.0
+_NEAR = 0.1
 _RUNNING, _BRACKETED = -1, -2
 
 
@@ -93,7 +94,8 @@ class _State(NamedTuple):
     gain: Array
     size: Array
     noise: Array
-    radius: Array
+    radius: Array  # the longest step allowed
+    stretch: Array  # the multiple of the step to take, while the slope hardly falls
     status: Array
 
 
@@ -113,7 +115,8 @@ def maximize(
     Args:
         evaluate: `propose` over the batch, from the parameters and the step that led to them.
         newton: The information is the Hessian at the maximum, so that errors square at each step.
-        wary: Measure the noise, and test at the start that the parameters are identified.
+        wary: The start may be poor and the formulas rough: measure the noise, lengthen timid
+            steps, and test that the parameters are identified.
     """
     move = jax.vmap(chart.move)
     zero = jax.vmap(chart.zero)(start)
@@ -124,27 +127,39 @@ def maximize(
     def iterate(carry: tuple[Array, _State]) -> tuple[Array, _State]:
         count, old = carry
         length = jax.vmap(trees.largest)(old.step)
-        capped = length > old.radius
-        share = jnp.where(capped, old.radius / length, 1)
+        capped = old.stretch * length > old.radius
+        share = jnp.where(capped, old.radius / length, old.stretch)
         taken = jax.vmap(trees.scale)(share, old.step)
         params = move(old.params, taken)
         new = evaluate(params, taken)
         # Without the barrier XLA would repeat the evaluation for each value that it decides.
         step, gain, size, slope = lax.optimization_barrier((*new[:3], new.slope))
         noise = new.noise if wary else blank
-        # At the level of rounding, Newton's slopes say nothing.
-        overshot = (slope < -0.5 * share * old.gain) & (old.size > small * newton)
-        accepted = (gain + size < jnp.inf) & ~overshot
 
-        # The last step will be taken too, and leaves about this share of itself as error.
-        rate = jnp.where(capped | (count == 0), 1, size / jnp.minimum(old.size, 1))
-        settled = size * jnp.minimum(size if newton else rate, 1) <= tolerance
-        if newton:
-            stalled = (size < small) & (size >= old.size) & (count > 0)
-            settled |= stalled | (size < 4 * noise)
-        bracketed = overshot & (share * old.size <= tolerance)
-        flat = (gain < eps**2 * jax.vmap(trees.largest)(step)) & (size > 1e-3)
+        # At the level of rounding, Newton's slopes say nothing.
+        telling = (old.size > small * newton) | (old.gain > _NEAR)
+        overshot = telling & (slope < -0.5 * share * old.gain)
+        accepted = (gain + size < jnp.inf) & ~overshot
         radius = jnp.where(accepted, jnp.where(capped, 2, 1) * old.radius, share * length / 4)
+        crawling = accepted & (slope > 0.7 * share * old.gain)
+        stretch = jnp.where(crawling, 2 * jnp.maximum(share, 1), 1) if wary else old.stretch
+
+        # The last step will be taken too. If it is Newton's, it leaves about its own square.
+        error = size * jnp.maximum(size, jnp.sqrt(gain)) if newton else size
+        stuck = (size >= old.size) & (count > 0)
+        if newton:
+            stuck &= size < small
+        else:
+            stuck &= (size < 0.5) & (
+                jax.vmap(trees.largest)(trees.subtract(params, old.params)) == 0
+            )
+        # A small step far from the maximum, as down the side of a narrow peak, has a large gain.
+        settled = ((error <= tolerance) | stuck) & (gain < _NEAR) | (
+            size < 4 * (eps + (noise if newton else 0))
+        )
+        bracketed = overshot & (share * old.size <= tolerance) & (old.gain < _NEAR)
+        flat = (gain < eps**2 * jax.vmap(trees.largest)(step)) & (size > 1e-3)
+
         status = jnp.where(radius > eps**2, _RUNNING, Status.NOT_CONVERGED)
         status = jnp.where(bracketed, _BRACKETED, status)
         status = jnp.where(accepted & settled, Status.OK, status)
@@ -152,18 +167,17 @@ def maximize(
         if wary:
             singular = (count == 0) & ~(new.independence > 64 * eps) & ~jnp.isnan(slope)
             status = jnp.where(singular, Status.SINGULAR, status)
-
-        running, status = old.status == _RUNNING, status.astype(old.status.dtype)
-        new_state = _State(params, step, gain, size, noise, radius, status)
-        return count + 1, trees.where(running & accepted, new_state, old)._replace(
-            radius=radius, status=jnp.where(running, status, old.status)
-        )
+        running = old.status == _RUNNING
+        status = jnp.where(running, status.astype(old.status.dtype), old.status)
+        reached = _State(params, step, gain, size, noise, radius, stretch, status)
+        state = trees.where(running & accepted, reached, old)
+        return count + 1, state._replace(radius=radius, stretch=stretch, status=status)
 
     def unfinished(carry: tuple[Array, _State]) -> Array:
         return (carry[0] < _MAX_STEPS) & (carry[1].status == _RUNNING).any()
 
     status = jnp.where(wanted, _RUNNING, Status.NOT_CONVERGED).astype(jnp.int32)
-    first = _State(start, zero, blank, blank, blank, blank + _FIRST_RADIUS, status)
+    first = _State(start, zero, blank, blank, blank, blank + _FIRST_RADIUS, blank + 1, status)
     _, end = lax.while_loop(unfinished, iterate, (jnp.int32(0), first))
     # A problem that did not converge moves on a little too, which shows an edge that it is next to.
     share = 1 / jnp.maximum(jax.vmap(trees.largest)(end.step), 1)
