@@ -181,7 +181,7 @@ class Problem:
         # Counts carry no rounding, so a maximum that rounding alone would move is on the edge.
         unresolved = (noise > 0.03) & blank.declaration.outline.discrete
         edge = ~inside | unresolved | ~jax.vmap(lambda p: blank.at(p).interior(p))(params)
-        status = jnp.where((status == Status.OK) & (noise > 1e-3), Status.NOT_CONVERGED, status)
+        status = jnp.where((status == Status.OK) & (noise > 2e-4), Status.NOT_CONVERGED, status)
         return params, jnp.where(edge, Status.BOUNDARY, status).astype(jnp.int32)
 
     def limit(self, params: Params, status: Array) -> Params:
