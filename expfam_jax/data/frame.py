@@ -84,7 +84,7 @@ class Frame:
 
     def _lay(self, value: Any, ndim: int, length: int) -> Array:
         """The value with axes (dataset, row, *event). No rows at all become one missing row."""
-        value = jnp.asarray(value, float_type(self.data.x)).astype(self.data.dtype)
+        value = jnp.asarray(value, float_type(self.data.x))
         value = value[(None,) * (len(self.shape) + ndim - value.ndim)]
         value = jnp.moveaxis(value, self.axis - ndim, -1 - ndim)
         flat = trees.flatten_batch(value, ndim, (*self._others, length))
@@ -94,12 +94,13 @@ class Frame:
     def shared(self) -> Params:
         """Each dataset's given values, where its rows share them."""
         fixed, groups = self.family.fixed, self.data.num_groups
-        return {
+        shared = {
             name: jnp.repeat(
                 self._lay(fixed[name], ndim, 1)[:, 0], 1 if groups is None else groups, 0
             )
             for name, ndim in self._given(by_row=False).items()
         }
+        return trees.cast(shared, self.data.dtype)
 
     def rows(self) -> Rows:
         """The rows of all datasets, as one flat batch."""
@@ -110,8 +111,8 @@ class Frame:
         own = {name: self._lay(fixed[name], k, n) for name, k in self._given(by_row=True).items()}
         row = Row(self._lay(data.x, self.family.declaration.outline.ndim, n), weights, own)
         if groups is None or not size:
-            return Dense(jax.tree.map(lambda a: a[:size], row))
-        return Grouped.of(row, jnp.asarray(data.ids if n else [-1], jnp.int32), groups)
+            return Dense(jax.tree.map(lambda a: a[:size].astype(data.dtype), row))
+        return Grouped.of(row, jnp.asarray(data.ids if n else [-1], jnp.int32), groups, data.dtype)
 
     def align(self, params: Params) -> tuple[Params, Params]:
         """Given values and estimates that broadcast: by dataset or, if need be, by row."""

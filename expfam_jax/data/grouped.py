@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -22,29 +22,48 @@ class Grouped(Rows):
     """Rows are added to their group's slot in a table. A row with any other id is nobody's.
 
     A large group has `extra` slots, over which its rows are scattered so that no run is long.
+    They follow the groups' own, each group's from its `first`, and each has its `owner`.
     If there is a `selection`, it holds the positions of the only rows to read, and their number.
     """
 
     ids: Array
     counts: Array
-    size: int = field(metadata={"static": True})
+    first: Array
+    owner: Array
+    dtype: Any = field(metadata={"static": True})  # Rows are widened to it a chunk at a time.
     selection: tuple[Array, Array] | None = None
     masks_are_free: ClassVar[bool] = True
 
     @classmethod
-    def of(cls, row: Row, ids: Array, size: int) -> Self:
+    def of(cls, row: Row, ids: Array, size: int, dtype: Any) -> Self:
         """Each of a batch of arrays of rows, split into `size` groups by the same ids."""
 
         def count(index: Array, counts: Array) -> Array:
             part, _, fresh = chunk(ids, index, length, 0)
             return counts.at[part].add(fresh.astype(counts.dtype), **INSIDE)
 
-        length = trees.block_size(len(ids), 2)
+        length, batch = trees.block_size(len(ids), 2), len(row.x)
         counts = lax.fori_loop(0, -(-len(ids) // length), count, jnp.zeros(size, jnp.int32))
-        batch = len(row.x)
-        if batch == 1:
-            return cls(trees.merge(row), ids, counts, size)
-        return cls(row, jnp.tile(ids, (batch, 1)), jnp.tile(counts, (batch, 1)), size).merged()
+        return cls._join(row, jnp.tile(ids, (batch, 1)), jnp.tile(counts, (batch, 1)), dtype)
+
+    @classmethod
+    def _join(cls, row: Row, ids: Array, counts: Array, dtype: Any) -> Self:
+        """One set of groups, from several along the first axis."""
+        batch, size = counts.shape
+        if batch > 1:
+            offsets = size * jnp.arange(batch, dtype=ids.dtype)[:, None]
+            ids = jnp.where((ids >= 0) & (ids < size), ids + offsets, -1)
+        row, ids, counts = trees.merge((row, ids, counts))
+        ends = jnp.cumsum(counts // RUN, dtype=ids.dtype)
+        owner = jnp.searchsorted(ends, jnp.arange(len(ids) // RUN, dtype=ids.dtype), "right")
+        return cls(row, ids, counts, len(counts) + ends - counts // RUN, owner, dtype)
+
+    def merged(self) -> Self:
+        return self._join(self.row, self.ids, self.counts, self.dtype)
+
+    @property
+    def size(self) -> int:
+        return len(self.counts)
 
     @property
     def extra(self) -> Array:
@@ -54,13 +73,16 @@ class Grouped(Rows):
         return jnp.clip(self.counts, 8, RUN) // 8
 
     def _map(self, terms: Callable, row: Row, ids: Array, each: Tree) -> Tree:
-        return jax.vmap(terms)(row, jax.tree.map(lambda a: jnp.take(a, ids, 0, mode="clip"), each))
+        each = jax.tree.map(lambda a: jnp.take(a, ids, 0, mode="clip"), each)
+        return jax.vmap(terms)(trees.cast(row, self.dtype), each)
 
     def total(self, terms: Terms, each: Tree) -> tuple[Tree, Array]:
-        first = self.size + jnp.cumsum(self.extra) - self.extra
-        slots, crowded = self.size + len(self.ids) // RUN, self.extra.any()
-        one = jax.eval_shape(terms, trees.entry(self.row), trees.entry(each))[0]
-        one = jax.eval_shape(statistics.dense, one)
+        first, owner, crowded = self.first, self.owner, self.extra.any()
+        slots = self.size + len(owner)
+        shapes = jax.eval_shape(
+            lambda: statistics.dense(self._map(terms, self.row, self.ids, each)[0])
+        )
+        one = trees.entry(shapes)
         length = trees.block_size(len(self.ids), trees.size(one))
 
         def scattered(ids: Array, positions: Array) -> Array:
@@ -88,12 +110,6 @@ class Grouped(Rows):
         count = len(self.ids) if self.selection is None else self.selection[1]
         empty = jax.tree.map(lambda a: jnp.zeros((slots, *a.shape), a.dtype), one)
         tables = lax.fori_loop(0, -(-count // length), add, empty)
-        spare = jnp.arange(self.size, slots, dtype=first.dtype)
-        owner = jnp.repeat(
-            jnp.arange(self.size + 1),
-            jnp.append(self.extra, len(spare)),
-            total_repeat_length=len(spare),
-        )
 
         def add_up(table: Array) -> Array:
             return table[: self.size].at[owner].add(table[self.size :], **INSIDE)
@@ -121,11 +137,6 @@ class Grouped(Rows):
     def largest(self, terms: Callable[[Row, Tree], Tree], each: Tree) -> Tree:
         values = self._map(terms, self.row, self.ids, each)
         return jax.tree.map(lambda a: jax.ops.segment_max(a, self.ids, self.size), values)
-
-    def merged(self) -> Self:
-        offsets = self.size * jnp.arange(len(self.ids), dtype=self.ids.dtype)[:, None]
-        ids = jnp.where((self.ids >= 0) & (self.ids < self.size), self.ids + offsets, -1)
-        return trees.merge(dataclasses.replace(self, ids=ids, size=self.counts.size))
 
     def spread(self, each: Array) -> Array:
         return each.at[self.ids].get(mode="fill", fill_value=0, wrap_negative_indices=False)

@@ -5,7 +5,7 @@ A step is judged by the slope along it instead.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -93,9 +93,9 @@ class _State(NamedTuple):
     step: Params
     gain: Array
     size: Array
-    noise: Array
+    noise: Any
     radius: Array  # the longest step allowed
-    stretch: Array  # the multiple of the step to take, while the slope hardly falls
+    stretch: Any  # the multiple of the step to take, while the slope hardly falls
     status: Array
 
 
@@ -127,14 +127,15 @@ def maximize(
     def iterate(carry: tuple[Array, _State]) -> tuple[Array, _State]:
         count, old = carry
         length = jax.vmap(trees.largest)(old.step)
-        capped = old.stretch * length > old.radius
-        share = jnp.where(capped, old.radius / length, old.stretch)
+        share = old.stretch if wary else 1
+        capped = share * length > old.radius
+        share = jnp.where(capped, old.radius / length, share)
         taken = jax.vmap(trees.scale)(share, old.step)
         params = move(old.params, taken)
         new = evaluate(params, taken)
         # Without the barrier XLA would repeat the evaluation for each value that it decides.
         step, gain, size, slope = lax.optimization_barrier((*new[:3], new.slope))
-        noise = new.noise if wary else blank
+        noise: Any = new.noise if wary else None
 
         # At the level of rounding, Newton's slopes say nothing.
         telling = (old.size > small * newton) | (old.gain > _NEAR)
@@ -142,7 +143,7 @@ def maximize(
         accepted = (gain + size < jnp.inf) & ~overshot
         radius = jnp.where(accepted, jnp.where(capped, 2, 1) * old.radius, share * length / 4)
         crawling = accepted & (slope > 0.7 * share * old.gain)
-        stretch = jnp.where(crawling, 2 * jnp.maximum(share, 1), 1) if wary else old.stretch
+        stretch = jnp.where(crawling, 2 * jnp.maximum(share, 1), 1) if wary else None
 
         # The last step will be taken too. If it is Newton's, it leaves about its own square.
         error = size * jnp.maximum(size, jnp.sqrt(gain)) if newton else size
@@ -155,7 +156,7 @@ def maximize(
             )
         # A small step far from the maximum, as down the side of a narrow peak, has a large gain.
         settled = ((error <= tolerance) | stuck) & (gain < _NEAR) | (
-            size < 4 * (eps + (noise if newton else 0))
+            size < 4 * (eps + (noise if newton and wary else 0))
         )
         bracketed = overshot & (share * old.size <= tolerance) & (old.gain < _NEAR)
         flat = (gain < eps**2 * jax.vmap(trees.largest)(step)) & (size > 1e-3)
@@ -178,6 +179,7 @@ def maximize(
 
     status = jnp.where(wanted, _RUNNING, Status.NOT_CONVERGED).astype(jnp.int32)
     first = _State(start, zero, blank, blank, blank, blank + _FIRST_RADIUS, blank + 1, status)
+    first = first if wary else first._replace(noise=None, stretch=None)
     _, end = lax.while_loop(unfinished, iterate, (jnp.int32(0), first))
     # A problem that did not converge moves on a little too, which shows an edge that it is next to.
     share = 1 / jnp.maximum(jax.vmap(trees.largest)(end.step), 1)
