@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
@@ -17,6 +17,7 @@ samples = arrays(np.float32, 12, elements=st.floats(2**-10, 2**10, width=32), un
 
 
 @given(samples, st.integers(-60, 60))
+@example(np.arange(1, 60, 5, dtype=np.float32), 60)
 def test_a_change_of_units_changes_only_the_scale(x, power):
     unit = np.float32(2.0**power)
     for family, name, sign in (

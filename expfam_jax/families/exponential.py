@@ -6,7 +6,7 @@ from jax import Array
 from expfam_jax import sets
 from expfam_jax.core.declaration import Affine, Form
 from expfam_jax.core.family import Family
-from expfam_jax.special import log_gamma, log_ratio
+from expfam_jax.special import divide, log_gamma, log_ratio
 from expfam_jax.trees import Tree
 
 exponential = Family(
@@ -97,7 +97,7 @@ laplace = Family(
     parameters=lambda eta: {"scale": -1 / eta},
     # One statistic for each side makes x affine in T.
     stable=Form(
-        natural=lambda scale: (-1 / scale, -1 / scale),
+        natural=lambda scale: (divide(-1, scale),) * 2,
         statistics=lambda x, loc: (jnp.maximum(x - loc, 0), jnp.maximum(loc - x, 0)),
         log_partition=lambda eta: log_ratio(-eta[0] - eta[1], -eta[0]) - log_ratio(-eta[1], 1),
         from_plain=lambda t: (None, (t / 2, t / 2), 1),

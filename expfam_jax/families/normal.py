@@ -22,7 +22,7 @@ LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 
 
 def _natural(loc: Array, scale: Array, pivot: tuple = (0, 1)) -> Pair:
-    precision = (pivot[1] / scale) ** 2
+    precision = divide(pivot[1], scale) ** 2
     return (loc - pivot[0]) / pivot[1] * precision, -precision / 2
 
 
