@@ -49,6 +49,11 @@ def finite(tree: Tree) -> Array:
     return every(jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree))
 
 
+def present(tree: Tree) -> Array:
+    """Whether no entry is NaN."""
+    return every(~jnp.isnan(leaf).any() for leaf in jax.tree.leaves(tree))
+
+
 def size(tree: Tree) -> int:
     return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(tree))
 

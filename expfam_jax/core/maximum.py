@@ -221,9 +221,8 @@ class Problem:
 
     def follows(self, solution: Params, status: Array) -> Array:
         """Which solutions have derivatives: maxima, and limits that the `inverse` hook gave."""
-        found = ~jnp.isnan(jax.vmap(trees.flatten)(solution)).any(1)
         exact = self.inverts and not (self.blank.declaration.guess or self.needs_rows)
-        return found if exact else status == Status.OK
+        return jax.vmap(trees.present)(solution) if exact else status == Status.OK
 
     def invert(self, summary: Summary) -> Params:
         """One summary's member, differentiably, or NaN where there is none."""

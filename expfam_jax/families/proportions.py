@@ -13,19 +13,15 @@ from expfam_jax.core.family import Family
 from expfam_jax.families.finite import others, possible
 from expfam_jax.families.gamma import about, digamma_excess
 from expfam_jax.special import deviance, log_beta, log_beta_remainder
-from expfam_jax.special.gamma import Parts
+from expfam_jax.special.gamma import Parts, sum_parts
 from expfam_jax.trees import Tree
 
 # The Dirichlet's parts are a vector and the beta's are a pair. These functions take either.
 _each = jax.tree.map
 
 
-def _sum(parts: Parts) -> Array:
-    return trees.add(*map(jnp.sum, jax.tree.leaves(parts)))
-
-
 def _less_shares(parts: Parts, pivot: Parts) -> Parts:
-    return trees.subtract(parts, trees.scale(_sum(parts), pivot))
+    return trees.subtract(parts, trees.scale(sum_parts(parts), pivot))
 
 
 def _statistics(x: Parts, pivot: Parts) -> Tree:
@@ -33,8 +29,8 @@ def _statistics(x: Parts, pivot: Parts) -> Tree:
 
 
 def _log_partition(eta: Tree, pivot: Parts) -> Array:
-    alpha, shares = eta[0], trees.scale(_sum(eta[0]), pivot)
-    return log_beta_remainder(alpha) + _sum(
+    alpha, shares = eta[0], trees.scale(sum_parts(eta[0]), pivot)
+    return log_beta_remainder(alpha) + sum_parts(
         _each(deviance, alpha, shares, _less_shares(eta[1], pivot))
     )
 
@@ -47,8 +43,8 @@ def _from_plain(t: Parts) -> Tree:
     """The pivot is the geometric means, scaled to sum to 1 by exp(−gap)."""
     logs = _each(possible, t)
     # A part near 1 enters by its distance from 1.
-    total = _sum(_each(lambda log: jnp.where(log > -0.6, jnp.expm1(log), jnp.exp(log)), logs))
-    large = _sum(_each(lambda log: (log > -0.6).astype(log.dtype), logs))
+    total = sum_parts(_each(lambda log: jnp.where(log > -0.6, jnp.expm1(log), jnp.exp(log)), logs))
+    large = sum_parts(_each(lambda log: (log > -0.6).astype(log.dtype), logs))
     gap = jnp.where(large > 0, jnp.log1p(total + (large - 1)), jnp.log(total))
     pivot = _each(lambda log: jnp.exp(log - gap), logs)
     first = _each(lambda mean_log, log: gap + (mean_log - log), t, logs)
@@ -62,7 +58,7 @@ def _guess(t: Tree, pivot: Parts) -> Parts:
     means = _each(lambda c, log: jnp.maximum(c * jnp.exp(log), 1e-30), pivot, log_growth)
     y = (trees.size(pivot) - 1) / (2 * shortfall)
     for _ in range(2):
-        excess = _sum(_each(digamma_excess, trees.scale(y, means))) - digamma_excess(y)
+        excess = sum_parts(_each(digamma_excess, trees.scale(y, means))) - digamma_excess(y)
         y = jnp.maximum(excess, 1e-2) / shortfall
     return _each(lambda m: jnp.where(shortfall > 0, m * y + digamma_excess(m * y), jnp.inf), means)
 
@@ -89,7 +85,7 @@ beta = Family(
     guess=lambda t, pivot: dict(zip("ab", _guess(t, pivot), strict=True)),
     affine=Affine(
         log_x=lambda t, pivot: _log_x(t, pivot)[0],
-        log_base=lambda t, pivot: -_sum(_log_x(t, pivot)),
+        log_base=lambda t, pivot: -sum_parts(_log_x(t, pivot)),
     ),
 )
 """Density ∝ x^(a − 1) (1 − x)^(b − 1)."""
@@ -112,7 +108,7 @@ dirichlet = Family(
         from_plain=_from_plain,
     ),
     guess=lambda t, pivot: {"concentration": _guess(t, pivot)},
-    affine=Affine(log_base=lambda t, pivot: -_sum(_log_x(t, pivot))),
+    affine=Affine(log_base=lambda t, pivot: -sum_parts(_log_x(t, pivot))),
     marginal=(beta, lambda concentration: {"a": concentration, "b": others(concentration)}),
 )
 """Density ∝ Π x^(concentration − 1) on the simplex. Data carry all the parts."""

@@ -128,14 +128,14 @@ class Fit:
             # At a limit the function may have no derivative, as log has none at a rate of 0.
             ones = jax.tree.map(jnp.ones_like, params)
             smooth = trees.finite(jax.jvp(lambda params: value(given | params), (params,), (ones,)))
-            result = value(trees.guard(smooth & _found(params), given | params))
+            result = value(trees.guard(smooth & trees.present(params), given | params))
             params, deviations, given = trees.guard(ok, (params, deviations, given))
             changes = jax.vmap(jax.linearize(lambda params: value(given | params), params)[1])(
                 deviations
             )
             errors = uncertainty.norm(lambda f: jax.tree.map(lambda a: a.sum(0), f(changes)))
             return Derived(
-                trees.where(_found(params), result, np.nan), trees.where(ok, errors, np.nan)
+                trees.where(trees.present(params), result, np.nan), trees.where(ok, errors, np.nan)
             )
 
         ok = self.status == Status.OK
@@ -215,13 +215,8 @@ def _compute(*state: Tree, task: Callable[..., Tree], stacked: int, dtype: Any) 
     return narrowed(trees.vmap(one, stacked)(*state), dtype)
 
 
-def _found(params: Params) -> Array:
-    """Whether one dataset has an estimate, if only a limit."""
-    return ~jnp.isnan(trees.flatten(params)).any()
-
-
 def _log_likelihood(posed: Likelihood, estimate: Params, n: Array, status: Array) -> Array:
-    found = jax.vmap(_found)(estimate) & ~posed.blurred()
+    found = jax.vmap(trees.present)(estimate) & ~posed.blurred()
     estimate, n = trees.guard(found, (estimate, n))
     return jnp.where(found, n * posed.guard(found).value(estimate), jnp.nan)
 

@@ -45,7 +45,7 @@ class Screened(NamedTuple):
 
 def screen(member: Member, row: Row) -> Screened:
     """Set aside a row with anything missing, and flag one that is impossible but has weight."""
-    present = trees.every(~jnp.isnan(leaf).any() for leaf in jax.tree.leaves(row))
+    present = trees.present(row)
     weight = jnp.ones((), row.x.dtype) if row.weight is None else row.weight
     bound = member.at(row.given)
     support, sets = bound.support(), member.declaration.sets

@@ -135,24 +135,24 @@ def _parts(a: Parts) -> Parts:
     return tuple(floats(*a)) if isinstance(a, tuple) else floats(a)[0]
 
 
-def _sum(a: Parts) -> Array:
+def sum_parts(a: Parts) -> Array:
     return trees.add(*a) if isinstance(a, tuple) else a.sum()
 
 
 def _split(a: Parts, share: float) -> tuple[Parts, Array]:
     """Which part has all but `share` of the total, if any, and the sum of the other parts."""
-    dominant = jax.tree.map(lambda part: part > (1 - share) * _sum(a), a)
-    return dominant, _sum(jax.tree.map(lambda top, part: jnp.where(top, 0, part), dominant, a))
+    dominant = jax.tree.map(lambda part: part > (1 - share) * sum_parts(a), a)
+    return dominant, sum_parts(jax.tree.map(lambda top, part: jnp.where(top, 0, part), dominant, a))
 
 
 @jax.custom_jvp
 def _log_beta_remainder(a: Parts) -> Array:
-    return _sum(jax.tree.map(partial(_remainder, 0), a)) - _remainder(0, _sum(a))
+    return sum_parts(jax.tree.map(partial(_remainder, 0), a)) - _remainder(0, sum_parts(a))
 
 
 def _remainder_slope(a: Parts) -> Parts:
     # For a part that is nearly the total, the difference cancels: use the midpoint rule.
-    total = _sum(a)
+    total = sum_parts(a)
     dominant, rest = _split(a, float(jnp.finfo(total.dtype).eps) ** (1 / 3))
     midpoint, whole = -rest * _remainder(2, total - rest / 2), _remainder(1, total)
     return jax.tree.map(
@@ -161,7 +161,7 @@ def _remainder_slope(a: Parts) -> Parts:
 
 
 _log_beta_remainder.defjvps(
-    lambda da, _, a: _sum(jax.tree.map(jnp.multiply, _remainder_slope(a), da))
+    lambda da, _, a: sum_parts(jax.tree.map(jnp.multiply, _remainder_slope(a), da))
 )
 
 
@@ -180,9 +180,9 @@ def _weigh_log_shares(weights: Parts, a: Parts) -> Array:
 
     def term(weight: Array, part: Array, top: Array) -> Array:
         near = -jnp.log1p(divide(rest, jnp.where(top, part, rest)))
-        return weight * jnp.where(top, near, log_ratio(part, _sum(a)))
+        return weight * jnp.where(top, near, log_ratio(part, sum_parts(a)))
 
-    return _sum(jax.tree.map(term, weights, a, dominant))
+    return sum_parts(jax.tree.map(term, weights, a, dominant))
 
 
 @jax.custom_jvp
