@@ -21,6 +21,9 @@ from expfam_jax.special.gamma import (
     log_gamma_remainder,
     log_poisson,
 )
+from expfam_jax.special.incomplete_beta import log_beta_tails
+from expfam_jax.special.incomplete_gamma import log_gamma_tails
+from expfam_jax.special.normal import log_inverse_gaussian_tails, log_normal_tails, normal_quantile
 
 __all__ = [
     "deviance",
@@ -33,12 +36,17 @@ __all__ = [
     "log_bessel_i_scaled",
     "log_beta",
     "log_beta_remainder",
+    "log_beta_tails",
     "log_gamma",
     "log_gamma_remainder",
+    "log_gamma_tails",
+    "log_inverse_gaussian_tails",
     "log_mean_exp",
+    "log_normal_tails",
     "log_poisson",
     "log_ratio",
     "logsumexp",
+    "normal_quantile",
     "sigmoid",
     "softplus",
 ]
