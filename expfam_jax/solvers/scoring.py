@@ -99,6 +99,101 @@ class _State(NamedTuple):
     status: Array
 
 
+class _Stride(NamedTuple):
+    """How much of the proposed step is taken."""
+
+    share: Array
+    length: Array  # of the whole step
+    capped: Array
+
+
+class _Verdict(NamedTuple):
+    """What became of a step, and the limits on the next."""
+
+    accepted: Array
+    overshot: Array
+    radius: Array
+    stretch: Array | None
+
+
+class _Rules(NamedTuple):
+    """Step control and stopping rules, over a batch. `newton` and `wary` are as in `maximize`."""
+
+    eps: float
+    newton: bool
+    wary: bool
+
+    @property
+    def tolerance(self) -> float:
+        return self.eps**0.72
+
+    @property
+    def small(self) -> float:
+        """The size of a step whose square is at the level of rounding."""
+        return 3 * self.eps**0.5
+
+    def stride(self, old: _State) -> _Stride:
+        """Stretch the step, and cap it at the radius."""
+        length = jax.vmap(trees.largest)(old.step)
+        share = old.stretch if self.wary else 1
+        capped = share * length > old.radius
+        return _Stride(jnp.where(capped, old.radius / length, share), length, capped)
+
+    def judge(self, old: _State, stride: _Stride, new: Proposal) -> _Verdict:
+        """Accept or refuse a step, by the slope at its end."""
+        share, length, capped = stride
+        # At the level of rounding, Newton's slopes say nothing.
+        telling = (old.size > self.small * self.newton) | (old.gain > _NEAR)
+        overshot = telling & (new.slope < -0.5 * share * old.gain)
+        accepted = (new.gain + new.size < jnp.inf) & ~overshot
+        radius = jnp.where(accepted, jnp.where(capped, 2, 1) * old.radius, share * length / 4)
+        crawling = accepted & (new.slope > 0.7 * share * old.gain)
+        stretch = jnp.where(crawling, 2 * jnp.maximum(share, 1), 1) if self.wary else None
+        return _Verdict(accepted, overshot, radius, stretch)
+
+    def settled(self, count: Array, old: _State, params: Params, new: Proposal) -> Array:
+        """Whether the step proposed at `params` is the last that can help."""
+        gain, size = new.gain, new.size
+        # The last step will be taken too. If it is Newton's, it leaves about its own square.
+        error = size * jnp.maximum(size, jnp.sqrt(gain)) if self.newton else size
+        stuck = (size >= old.size) & (count > 0)
+        if self.newton:
+            stuck &= size < self.small
+        else:
+            stuck &= (size < 0.5) & (
+                jax.vmap(trees.largest)(trees.subtract(params, old.params)) == 0
+            )
+        # A small step far from the maximum, as down the side of a narrow peak, has a large gain.
+        return ((error <= self.tolerance) | stuck) & (gain < _NEAR) | (
+            size < 4 * (self.eps + (new.noise if self.newton and self.wary else 0))
+        )
+
+    def stop(
+        self,
+        count: Array,
+        old: _State,
+        stride: _Stride,
+        params: Params,
+        new: Proposal,
+        verdict: _Verdict,
+    ) -> Array:
+        """The status after the step to `params`. Later rules overrule earlier ones."""
+        eps, settled = self.eps, self.settled(count, old, params, new)
+        bracketed = (
+            verdict.overshot & (stride.share * old.size <= self.tolerance) & (old.gain < _NEAR)
+        )
+        flat = (new.gain < eps**2 * jax.vmap(trees.largest)(new.step)) & (new.size > 1e-3)
+
+        status = jnp.where(verdict.radius > eps**2, _RUNNING, Status.NOT_CONVERGED)
+        status = jnp.where(bracketed, _BRACKETED, status)
+        status = jnp.where(verdict.accepted & settled, Status.OK, status)
+        status = jnp.where(verdict.accepted & flat, Status.BOUNDARY, status)
+        if self.wary:
+            singular = (count == 0) & ~(new.independence > 64 * eps) & ~jnp.isnan(new.slope)
+            status = jnp.where(singular, Status.SINGULAR, status)
+        return status
+
+
 def maximize(
     evaluate: Callable[[Params, Params], Proposal],
     chart: Chart,
@@ -121,57 +216,25 @@ def maximize(
     move = jax.vmap(chart.move)
     zero = jax.vmap(chart.zero)(start)
     blank = jnp.zeros_like(wanted, jax.tree.leaves(zero)[0].dtype)
-    eps = float(jnp.finfo(blank.dtype).eps)
-    tolerance, small = eps**0.72, 3 * eps**0.5
+    rules = _Rules(float(jnp.finfo(blank.dtype).eps), newton, wary)
 
     def iterate(carry: tuple[Array, _State]) -> tuple[Array, _State]:
         count, old = carry
-        length = jax.vmap(trees.largest)(old.step)
-        share = old.stretch if wary else 1
-        capped = share * length > old.radius
-        share = jnp.where(capped, old.radius / length, share)
-        taken = jax.vmap(trees.scale)(share, old.step)
+        stride = rules.stride(old)
+        taken = jax.vmap(trees.scale)(stride.share, old.step)
         params = move(old.params, taken)
         new = evaluate(params, taken)
         # Without the barrier XLA would repeat the evaluation for each value that it decides.
         step, gain, size, slope = lax.optimization_barrier((*new[:3], new.slope))
-        noise: Any = new.noise if wary else None
+        new = new._replace(step=step, gain=gain, size=size, slope=slope)
 
-        # At the level of rounding, Newton's slopes say nothing.
-        telling = (old.size > small * newton) | (old.gain > _NEAR)
-        overshot = telling & (slope < -0.5 * share * old.gain)
-        accepted = (gain + size < jnp.inf) & ~overshot
-        radius = jnp.where(accepted, jnp.where(capped, 2, 1) * old.radius, share * length / 4)
-        crawling = accepted & (slope > 0.7 * share * old.gain)
-        stretch = jnp.where(crawling, 2 * jnp.maximum(share, 1), 1) if wary else None
-
-        # The last step will be taken too. If it is Newton's, it leaves about its own square.
-        error = size * jnp.maximum(size, jnp.sqrt(gain)) if newton else size
-        stuck = (size >= old.size) & (count > 0)
-        if newton:
-            stuck &= size < small
-        else:
-            stuck &= (size < 0.5) & (
-                jax.vmap(trees.largest)(trees.subtract(params, old.params)) == 0
-            )
-        # A small step far from the maximum, as down the side of a narrow peak, has a large gain.
-        settled = ((error <= tolerance) | stuck) & (gain < _NEAR) | (
-            size < 4 * (eps + (noise if newton and wary else 0))
-        )
-        bracketed = overshot & (share * old.size <= tolerance) & (old.gain < _NEAR)
-        flat = (gain < eps**2 * jax.vmap(trees.largest)(step)) & (size > 1e-3)
-
-        status = jnp.where(radius > eps**2, _RUNNING, Status.NOT_CONVERGED)
-        status = jnp.where(bracketed, _BRACKETED, status)
-        status = jnp.where(accepted & settled, Status.OK, status)
-        status = jnp.where(accepted & flat, Status.BOUNDARY, status)
-        if wary:
-            singular = (count == 0) & ~(new.independence > 64 * eps) & ~jnp.isnan(slope)
-            status = jnp.where(singular, Status.SINGULAR, status)
+        verdict = rules.judge(old, stride, new)
+        status = rules.stop(count, old, stride, params, new, verdict)
         running = old.status == _RUNNING
         status = jnp.where(running, status.astype(old.status.dtype), old.status)
+        radius, stretch, noise = verdict.radius, verdict.stretch, new.noise if wary else None
         reached = _State(params, step, gain, size, noise, radius, stretch, status)
-        state = trees.where(running & accepted, reached, old)
+        state = trees.where(running & verdict.accepted, reached, old)
         return count + 1, state._replace(radius=radius, stretch=stretch, status=status)
 
     def unfinished(carry: tuple[Array, _State]) -> Array:
