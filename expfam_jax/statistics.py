@@ -70,7 +70,8 @@ class Outer(Compact):
         return pack(self.value[..., :, None] * self.value[..., None, :])
 
     def dot(self, eta: Array) -> Array:
-        return jnp.matmul(jnp.tril(unpack(eta)), self.value, precision="highest") @ self.value
+        product = jnp.matmul(jnp.tril(unpack(eta)), self.value, precision="highest")
+        return jnp.matmul(product, self.value, precision="highest")
 
     def total(self) -> Array:
         pair = self.value * self.weight[..., None], self.value
