@@ -114,7 +114,9 @@ def textbook_fits():
     def multivariate_normal(x):
         loc = x.mean(1)
         centred = x - loc[:, None]
-        return {"loc": loc, "covariance": centred.mT @ centred / x.shape[1]}
+        # A GPU's default keeps only three digits of each float32 factor.
+        squares = jnp.matmul(centred.mT, centred, precision="highest")
+        return {"loc": loc, "covariance": squares / x.shape[1]}
 
     return {
         "normal": lambda x: {"loc": x.mean(1), "scale": x.std(1)},

@@ -1,8 +1,9 @@
 """Time `ef.fit` beside its peers, and print the tables of docs/benchmarks.md.
 
-env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE python bench/run.py [part of a job's name ...]
+env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE python bench/run.py [--help]
 """
 
+import argparse
 import sys
 import time
 
@@ -47,9 +48,9 @@ def widened(x):
     return x.astype({"x": np.float64}) if isinstance(x, pd.DataFrame) else np.float64(x)
 
 
-def compare(job, dtype):
+def compare(job, dtype, times, host_peers):
     """Times and errors of the library and of each peer."""
-    host = job.data(dtype)
+    host = job.data(dtype, times)
     with jax.enable_x64(True):
         exact = job.fit(widened(host)).check()
         truth, spread = jax.device_get((exact.params, exact.stderr()))
@@ -57,7 +58,8 @@ def compare(job, dtype):
         device = host if isinstance(host, pd.DataFrame) else jnp.asarray(host)
         calls = {"ef.fit": lambda: job.fit(device).params}
         for name, peer in PEERS[job.peers].items():
-            calls[name] = lambda peer=peer: peer.fit(host if peer.host else device)
+            if host_peers or not peer.host:
+                calls[name] = lambda peer=peer: peer.fit(host if peer.host else device)
         errors = {name: error(call(), truth, spread) for name, call in calls.items()}
         calls["NumPy input"] = lambda: job.fit(host).params
         calls["with stderr"] = lambda: job.fit(device).stderr()
@@ -72,20 +74,20 @@ def table(header, rows):
     print(flush=True)
 
 
-def batches(jobs):
+def batches(jobs, **options):
     ratios, interfaces = [], []
     for name, job in jobs.items():
         for precision, dtype in PRECISIONS.items():
             print(f"Timing {name}, {precision}", file=sys.stderr)
-            times, errors = compare(job, dtype)
+            times, errors = compare(job, dtype, **options)
             ours, tolerance = times["ef.fit"], 1e-3 if dtype is np.float32 else 1e-9
             wrong = {peer for peer, size in errors.items() if not size < tolerance}
             peers = [
                 f"{peer} {times[peer] / ours:.2f}×" + " (disagrees)" * (peer in wrong)
                 for peer in sorted(times.keys() & {*PEERS[job.peers], "bare pass"}, key=times.get)
             ]
-            ratios.append([name, precision, f"{ours:.1f}", ", ".join(peers)])
-            others = (f"{times[key]:.1f}" for key in ("NumPy input", "with stderr"))
+            ratios.append([name, precision, f"{ours:.2f}", ", ".join(peers)])
+            others = (f"{times[key]:.2f}" for key in ("NumPy input", "with stderr"))
             worst = f"{errors['ef.fit']:.0e}" if dtype is np.float32 else ""
             interfaces.append([name, precision, *others, worst])
     table(["Job", "Type", "`ef.fit`, ms", "Each peer's time ÷ ours"], ratios)
@@ -110,6 +112,12 @@ def one_at_a_time():
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("parts", nargs="*", default=[""], help="parts of the names of jobs to run")
+    parser.add_argument("--times", type=int, default=1, help="multiply the number of datasets")
+    parser.add_argument("--jax-only", action="store_true", help="leave out NumPy and pandas")
+    args = parser.parse_args()
     print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}\n")
-    batches({k: v for k, v in JOBS.items() if any(part in k for part in sys.argv[1:] or [""])})
+    chosen = {name: job for name, job in JOBS.items() if any(part in name for part in args.parts)}
+    batches(chosen, times=args.times, host_peers=not args.jax_only)
     one_at_a_time()
