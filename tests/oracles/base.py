@@ -7,6 +7,8 @@ from collections.abc import Callable
 import mpmath as mp
 import numpy as np
 
+from .tails import integrate_tails, sum_tails
+
 # Logits of +80 and -80 side by side leave a probability of 1 - 1e-70.
 DIGITS = 110
 # Where test points lie, in standard deviations from the centre.
@@ -14,12 +16,14 @@ OFFSETS = np.array([-5.0, -1.0, 0.1, 2.0, 6.0])
 # Draws stay between these, so that float32 cannot round them onto the edge of the support.
 TINY, ALMOST_ONE = 1e-35, 1 - 2.0**-24
 
+_mpmathify = np.frompyfunc(mp.mpmathify, 1, 1)
+
 
 def to_mp(value):
     """Convert a number, an array or a dict of them to mpmath numbers, without rounding."""
     if isinstance(value, dict):
         return {name: to_mp(entry) for name, entry in value.items()}
-    return np.frompyfunc(mp.mpmathify, 1, 1)(np.asarray(value).astype(object))
+    return value if isinstance(value, mp.mpf) else _mpmathify(np.asarray(value).astype(object))
 
 
 def to_float(value):
@@ -29,10 +33,22 @@ def to_float(value):
     return np.asarray(value, dtype=float)[()]
 
 
+def _key(value):
+    if isinstance(value, dict):
+        return tuple((name, _key(entry)) for name, entry in value.items())
+    return value._mpf_ if hasattr(value, "_mpf_") else (value.shape, *map(_key, value.flat))
+
+
 def _precise(function, convert):
+    """Results are kept, since tests and precisions ask for many of the same."""
+    known = {}
+
     @mp.workdps(DIGITS)
     def call(*args, **params):
-        return convert(function(*map(to_mp, args), **to_mp(params)))
+        args, params = [*map(to_mp, args)], to_mp(params)
+        if (key := (*map(_key, args), _key(params))) not in known:
+            known[key] = function(*args, **params)
+        return convert(known[key])
 
     call.__wrapped__ = function
     return call
@@ -75,7 +91,8 @@ class Oracle:
     scipy: Callable | None = None
     # Scalar families only. Without `tails`, log_prob is summed or integrated between the `ends`.
     ends: Callable | None = None  # the least and greatest x, or ±inf; by default SciPy's support
-    tails: Callable | None = None  # (x, **params) -> P(X ≤ x), P(X > x), each to 13 digits
+    tails: Callable | None = None  # (x, **params) -> P(X ≤ x), P(X > x), for x between them
+    angle: bool = False  # x has a period of 2π, and no natural zero
     boundary: list | None = None  # data with no interior maximum, given the first member's fixed
     limit: dict | None = None  # the estimate there, if it is itself a distribution
 
@@ -83,8 +100,8 @@ class Oracle:
         assign = functools.partial(object.__setattr__, self)
         assign("kl", self.kl or self._bregman)
         assign("stderr", self.stderr or self._inverse_information)
-        assign("tails", self.tails or self._summed_tails)
-        assign("ends", self.ends or (lambda **params: self.scipy(**params).support()))
+        assign("tails", functools.partial(self._tails, self.tails or self._summed_tails))
+        assign("ends", self.ends or self._scipy_ends)
         for convert, names in (
             (to_mp, "first log_prob mean variance entropy kl fisher log_partition mle stderr"),
             (lambda flat: list(to_mp(flat)), "natural mean_params ends tails"),
@@ -103,6 +120,21 @@ class Oracle:
     @functools.cached_property
     def discrete(self):
         return not (self.points(**self.members[0]) % 1).any()
+
+    def _scipy_ends(self, **params):
+        """Freezing a SciPy distribution is slow, and only a fixed parameter can move the ends."""
+        ordinary = to_mp({name: self.members[0][name] for name in self.free})
+        return self._support(**params | ordinary)
+
+    @functools.cached_property
+    def _support(self):
+        return _precise(lambda **params: self.scipy(**params).support(), to_mp)
+
+    def _tails(self, inside, x, **params):
+        x, (low, high) = mp.floor(x) if self.discrete else x, self.ends(**params)
+        if x >= high:
+            return 1, 0
+        return (0, 1) if x < low or (x == low and not self.discrete) else inside(x, **params)
 
     def _summed_tails(self, x, **params):
         log_prob = functools.partial(self.log_prob.__wrapped__, **params)
@@ -174,119 +206,3 @@ def beta_points(a, b):
     a, b = float(a), float(b)
     odds = a / b * (1 + np.sqrt(1 / a + 1 / b)) ** OFFSETS
     return np.minimum(odds / (1 + odds), 1 - 2.0**-23 * np.array([16, 8, 4, 2, 1]))
-
-
-_LEGENDRE = [
-    (mp.mpf(1 + t) / 2, w / 2) for t, w in zip(*np.polynomial.legendre.leggauss(14), strict=True)
-]
-
-
-def _line(x, low, high):
-    """Where x lies on a line that covers (low, high), and the map back with its log slope."""
-    if mp.isinf(low) and mp.isinf(high):
-        return x, lambda u: (u, 0)
-    if mp.isinf(high):
-        return mp.log(x - low), lambda u: (low + mp.exp(u), u)
-    if mp.isinf(low):
-        return -mp.log(high - x), lambda u: (high - mp.exp(-u), -u)
-
-    def back(u):
-        share = 1 / (1 + mp.exp(-u))
-        return low + (high - low) * share, mp.log((high - low) * share**2) - u
-
-    return mp.log((x - low) / (high - x)), back
-
-
-def _outwards(log_f, widest):
-    """The integral of exp(log_f) from 0 to where it has died away, in panels that double."""
-    top, width = log_f(0), widest
-    while (change := abs(log_f(width) - top)) > 3:
-        width /= min(2**10, max(2, mp.sqrt(change / 3)))
-    total, start = 0, 0
-    while True:
-        logs = [log_f(start + t * width) - top for t, _ in _LEGENDRE]
-        total += width * sum(w * mp.exp(v) for v, (_, w) in zip(logs, _LEGENDRE, strict=True))
-        if logs[-1] < -36:
-            return total * mp.exp(top)
-        start += width
-        width = min(start, width * 12 / max(abs(logs[-1] - logs[0]), 6))
-
-
-def _falls(log_f):
-    return log_f(mp.mpf(2) ** -150) < log_f(0)
-
-
-def integrate_tails(log_prob, x, low, high):
-    """Both tails of a density with one mode, by integrating the one that leads away from it."""
-    if not low < x < high:
-        return (0, 1) if x <= low else (1, 0)
-    start, back = _line(x, low, high)
-
-    def log_f(step):
-        point, log_slope = back(start + step)
-        return log_prob(point) + log_slope
-
-    widest = mp.mpf(2) ** (100 if mp.isinf(low) and mp.isinf(high) else 0)
-    if _falls(log_f):
-        upper = _outwards(log_f, widest)
-        return 1 - upper, upper
-    lower = _outwards(lambda step: log_f(-step), widest)
-    return lower, 1 - lower
-
-
-@functools.cache
-def _gregory():
-    """The coefficients of z / log(1 + z), after the first."""
-    series = [mp.mpf(1)]
-    for n in range(1, 15):
-        series.append(-sum(c * (-1) ** (n - k) / (n - k + 1) for k, c in enumerate(series)))
-    return series[1:]
-
-
-def _sum_from(log_f, count):
-    """The sum of exp(log_f(k)) over 0 ≤ k < count, where the terms fall.
-
-    If 60 terms do not finish it, then it is smooth, and Gregory's formula makes it an integral.
-    """
-    terms = []
-    while len(terms) < (count if count < 300 else 60):
-        terms.append(mp.exp(log_f(mp.mpf(len(terms)))))
-        if terms[-1] < terms[0] * 1e-18:
-            return sum(terms)
-    if count < 300:
-        return sum(terms)
-
-    def rim(terms):
-        return sum(terms[:45]) + sum(
-            c * np.diff(terms[45:], n)[0] for n, c in enumerate(_gregory())
-        )
-
-    if count > 1e30 or log_f(count - 1) < log_f(mp.mpf(0)) - 60:
-        span = count - 46
-
-        def clipped(t):
-            return log_f(45 + t) if t <= span else -mp.inf
-
-        return rim(terms) + _outwards(clipped, mp.mpf(32))
-    # The far end counts too. Panels double inwards from both.
-    far = [mp.exp(log_f(count - 1 - k)) for k in range(60)]
-    total, start, half = rim(terms) + rim(far), mp.mpf(45), (count - 1) / 2
-    while start < half:
-        width = min(start, half - start, half / 4)
-        for t, w in _LEGENDRE:
-            k = start + t * width
-            total += width * w * (mp.exp(log_f(k)) + mp.exp(log_f(count - 1 - k)))
-        start += width
-    return total
-
-
-def sum_tails(log_prob, x, low, high):
-    """Both tails of a count with one mode. Where it is wide, log_prob is read between integers."""
-    x = mp.floor(x)
-    if not low <= x < high:
-        return (0, 1) if x < low else (1, 0)
-    if log_prob(x + 1) < log_prob(x):
-        upper = _sum_from(lambda k: log_prob(x + 1 + k), high - x)
-        return 1 - upper, upper
-    lower = _sum_from(lambda k: log_prob(x - k), x - low + 1)
-    return lower, 1 - lower

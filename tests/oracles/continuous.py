@@ -5,6 +5,7 @@ import numpy as np
 from scipy import stats
 
 from .base import OFFSETS, Oracle, average, column, exp, log, sqrt, table, xlogy
+from .tails import exponential_tails, normal_tails
 
 # Points of a unit exponential, and a cap on their logarithms that keeps powers within float32.
 _WAITS = np.array([0.02, 0.3, 1.1, 3.0, 12.0])
@@ -21,6 +22,11 @@ def _normal_entropy(loc, scale):
 
 def _normal_mle(x):
     return {"loc": average(x), "scale": sqrt(average((x - average(x)) ** 2))}
+
+
+def _laplace_tails(x, loc, scale):
+    small = exp(-abs(x - loc) / scale) / 2
+    return (1 - small, small) if x > loc else (small, 1 - small)
 
 
 def _pareto_points(minimum, shape):
@@ -63,6 +69,7 @@ normal = Oracle(
     datasets=table("loc scale", (0.5, 1.5), (-1, 0.7), *_LOCATIONS),
     mle=_normal_mle,
     scipy=lambda loc, scale: stats.norm(loc, scale),
+    tails=lambda x, loc, scale: normal_tails((x - loc) / scale),
 )
 
 _LOG_LOCATIONS = [(0, 1e-3), (10, 1e-4), (-1, 1e-5), (20.7, 1), (-20.7, 1), (0, 4)]
@@ -80,6 +87,7 @@ lognormal = Oracle(
     datasets=table("loc scale", (0.5, 0.6), (-1, 0.9), *_LOG_LOCATIONS),
     mle=lambda x: _normal_mle(log(x)),
     scipy=lambda loc, scale: stats.lognorm(scale, scale=np.exp(loc)),
+    tails=lambda x, loc, scale: normal_tails((log(x) - loc) / scale),
 )
 
 exponential = Oracle(
@@ -99,6 +107,7 @@ exponential = Oracle(
     datasets=column("rate", 1.5, 0.4, 1e-9, 1e9),
     mle=lambda x: {"rate": 1 / average(x)},
     scipy=lambda rate: stats.expon(scale=1 / rate),
+    tails=lambda x, rate: exponential_tails(rate * x),
     boundary=[0.0] * 5,
 )
 
@@ -120,6 +129,8 @@ laplace = Oracle(
     datasets=table("loc scale", (0.5, 1.5), (0.5, 0.7), *_LOCATIONS),
     mle=lambda x, loc: {"scale": average(abs(x - loc))},
     scipy=lambda loc, scale: stats.laplace(loc, scale),
+    ends=lambda loc, scale: (-mp.inf, mp.inf),
+    tails=_laplace_tails,
     boundary=[0.5] * 5,
 )
 
@@ -149,6 +160,8 @@ pareto = Oracle(
     ),
     mle=lambda x, minimum: {"shape": 1 / average(log(x / minimum))},
     scipy=lambda minimum, shape: stats.pareto(shape, scale=minimum),
+    ends=lambda minimum, shape: (minimum, mp.inf),
+    tails=lambda x, minimum, shape: exponential_tails(shape * log(x / minimum)),
     boundary=[1.5] * 5,
 )
 
@@ -174,4 +187,6 @@ weibull = Oracle(
     datasets=table("shape scale", *_WEIBULLS),
     mle=lambda x, shape: {"scale": average(x**shape) ** (1 / shape)},
     scipy=lambda shape, scale: stats.weibull_min(shape, scale=scale),
+    ends=lambda shape, scale: (0, mp.inf),
+    tails=lambda x, shape, scale: exponential_tails((x / scale) ** shape),
 )

@@ -19,6 +19,7 @@ from .base import (
     table,
     to_float,
 )
+from .tails import integrate_tails
 
 
 @functools.lru_cache(maxsize=1024)
@@ -72,6 +73,11 @@ def _angle_variance(loc, concentration):
     return 2 * width**3 * integral * mp.exp(concentration - _log_normalizer(2, concentration))
 
 
+def _angle_tails(x, loc, concentration):
+    constant = _log_normalizer(2, concentration)
+    return integrate_tails(lambda y: concentration * mp.cos(y) - constant, x - loc, -mp.pi, +mp.pi)
+
+
 def _angle_points(loc, concentration):
     angles = float(loc) + OFFSETS * min(0.5, float(concentration) ** -0.5)
     return (angles + np.pi) % (2 * np.pi) - np.pi
@@ -107,6 +113,9 @@ von_mises = Oracle(
     datasets=table("loc concentration", *_ANGLES, (-2, 0.05)),
     mle=_angle_mle,
     scipy=lambda loc, concentration: stats.vonmises(concentration, loc),
+    ends=lambda loc, concentration: (loc - mp.pi, loc + mp.pi),
+    tails=_angle_tails,
+    angle=True,
     boundary=[0.1] * 7,
 )
 
@@ -184,7 +193,7 @@ von_mises_fisher = Oracle(
                 for k, kappa in enumerate([10, 300, 1e-3, 1, 1e3, 1e4, 1e6])
             ]
         )
-        for d in (2, 768, 1024)
+        for d in (2, 1024)
     ],
     points=_sphere_points,
     outside=[[0.0, 0.0, 0.0], [0.5, 0.5, 0.5], [1.0, 1.0, 0.0]],

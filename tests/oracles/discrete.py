@@ -12,6 +12,7 @@ from .counts import (
     negative_binomial_entropy,
     poisson_entropy,
 )
+from .tails import beta_tails, exponential_tails, gamma_tails
 
 
 def _sigmoid(logit):
@@ -74,6 +75,7 @@ bernoulli = Oracle(
     datasets=column("prob", 0.4, 0.5, 0.25, 0.75),
     mle=lambda x: {"prob": average(x)},
     scipy=lambda prob: stats.bernoulli(prob),
+    tails=lambda x, prob: (1 - prob, prob),
     boundary=[1.0] * 5,
     limit={"prob": 1.0},
 )
@@ -109,6 +111,8 @@ binomial = Oracle(
     ),
     mle=lambda x, trials: {"prob": average(x) / trials},
     scipy=lambda trials, prob: stats.binom(int(trials), prob),
+    ends=lambda trials, prob: (0, trials),
+    tails=lambda x, trials, prob: beta_tails(1 - prob, trials - x, x + 1),
     boundary=[0.0] * 5,
     limit={"prob": 0.0},
 )
@@ -142,7 +146,7 @@ categorical = Oracle(
     first=lambda logits: {"probs": _unit(exp(logits))},
     points=lambda probs: np.arange(5) % len(probs),
     outside=[-1.0, 0.5, 3.0],
-    log_prob=lambda x, probs: log(_unit(probs)[int(x)]),
+    log_prob=lambda x, probs: log(_unit(probs)[int(mp.nint(x))]),
     mean=_label_mean,
     variance=lambda probs: _unit(probs) @ (np.arange(len(probs)) - _label_mean(probs)) ** 2,
     entropy=lambda probs: -xlogy(_unit(probs), _unit(probs)).sum(),
@@ -155,6 +159,7 @@ categorical = Oracle(
     mle=lambda x: {"probs": np.bincount(x.astype(int)) / mp.mpf(len(x))},
     stderr=lambda n, probs: {"probs": sqrt(_simplex_variance(probs) / n)},
     scipy=lambda probs: stats.rv_discrete(values=(np.arange(len(probs)), _unit(probs)))(),
+    tails=lambda x, probs: [part.sum() for part in np.split(_unit(probs), [int(x) + 1])],
     boundary=[0.0, 2.0, 2.0, 2.0],
     limit={"probs": [0.25, 0.0, 0.75]},
 )
@@ -210,6 +215,7 @@ poisson = Oracle(
     datasets=column("rate", 3.5, 20, 0.3, 1e4, 1e7),
     mle=lambda x: {"rate": average(x)},
     scipy=lambda rate: stats.poisson(rate),
+    tails=lambda x, rate: gamma_tails(rate, x + 1)[::-1],
     boundary=[0.0] * 5,
     limit={"rate": 0.0},
 )
@@ -231,6 +237,7 @@ geometric = Oracle(
     datasets=column("prob", 0.3, 0.1, 0.75, 1e-3, 1e-6),
     mle=lambda x: {"prob": 1 / (1 + average(x))},
     scipy=lambda prob: stats.geom(prob, loc=-1),
+    tails=lambda x, prob: exponential_tails(-(x + 1) * log(1 - prob)),
     boundary=[0.0] * 5,
     limit={"prob": 1.0},
 )
@@ -266,6 +273,8 @@ negative_binomial = Oracle(
     ),
     mle=lambda x, size: {"prob": size / (size + average(x))},
     scipy=lambda size, prob: stats.nbinom(size, prob),
+    ends=lambda size, prob: (0, mp.inf),
+    tails=lambda x, size, prob: beta_tails(prob, size, x + 1),
     boundary=[0.0] * 5,
     limit={"prob": 1.0},
 )

@@ -20,6 +20,7 @@ from .base import (
     trigamma,
     xlogy,
 )
+from .tails import gamma_tails
 
 
 def _gamma_log_prob(x, shape, rate):
@@ -50,6 +51,12 @@ def _inverse_gaussian_log_prob(x, mean, shape):
 def _inverse_gaussian_entropy(mean, shape):
     mean_log = log(mean) - exp(2 * shape / mean) * mp.e1(2 * shape / mean)
     return (log(2 * mp.pi * mp.e / shape) + 3 * mean_log) / 2
+
+
+def _inverse_gaussian_tails(x, mean, shape):
+    z, mirrored = (sqrt(shape / x) * (x / mean + sign) for sign in (-1, 1))
+    image = exp(2 * shape / mean) * mp.ncdf(-mirrored)
+    return mp.ncdf(z) + image, mp.ncdf(-z) - image
 
 
 def _inverse_gaussian_roots(z, mean, shape):
@@ -90,6 +97,7 @@ gamma = Oracle(
     ),
     mle=_gamma_mle,
     scipy=lambda shape, rate: stats.gamma(shape, scale=1 / rate),
+    tails=lambda x, shape, rate: gamma_tails(rate * x, shape),
     boundary=[0.1] * 7,
 )
 
@@ -110,6 +118,7 @@ chi_squared = Oracle(
     datasets=column("df", 5, 1.5, 0.1, 1e3, 1e6),
     mle=_chi_squared_mle,
     scipy=lambda df: stats.chi2(df),
+    tails=lambda x, df: gamma_tails(x / 2, df / 2),
 )
 
 _INVERSE_GAUSSIANS = [(1.5, 4), (0.7, 1.2), (1, 1e6), (1, 1e-3), (1e-9, 3e-9), (1e9, 3e9), (1e4, 1)]
@@ -133,5 +142,6 @@ inverse_gaussian = Oracle(
     datasets=table("mean shape", *_INVERSE_GAUSSIANS),
     mle=lambda x: {"mean": average(x), "shape": 1 / (average(1 / x) - 1 / average(x))},
     scipy=lambda mean, shape: stats.invgauss(mean / shape, scale=shape),
+    tails=_inverse_gaussian_tails,
     boundary=[0.1] * 7,
 )

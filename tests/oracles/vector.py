@@ -25,6 +25,7 @@ from .base import (
     trigamma,
     xlogy,
 )
+from .tails import beta_tails
 
 
 def _log_beta(concentration):
@@ -107,6 +108,7 @@ beta = Oracle(
     ),
     mle=lambda x: dict(zip("ab", _dirichlet_mle(np.stack([x, 1 - x], axis=1)), strict=True)),
     scipy=lambda a, b: stats.beta(a, b),
+    tails=beta_tails,
     boundary=[0.1] * 7,
 )
 
