@@ -13,6 +13,7 @@ from expfam_jax.special.elementary import (
     sigmoid,
     softplus,
 )
+from expfam_jax.special.exprel import log_exprel
 from expfam_jax.special.gamma import (
     deviance,
     log_beta,
@@ -37,6 +38,7 @@ __all__ = [
     "log_beta",
     "log_beta_remainder",
     "log_beta_tails",
+    "log_exprel",
     "log_gamma",
     "log_gamma_remainder",
     "log_gamma_tails",
