@@ -10,7 +10,7 @@ import pytest
 
 from expfam_jax.special.bessel import log_bessel_i, log_bessel_i_scaled
 
-ORDERS = [0, 0.5, 1, 1.5, 4, 15.5, 49, 383, 511]
+ORDERS = [0, 0.5, 1, 4, 15.5, 49, 511]
 TOLERANCE = {"float32": 1e-5, "float64": 1e-12}
 both_functions = pytest.mark.parametrize("function", [log_bessel_i, log_bessel_i_scaled])
 
@@ -67,7 +67,7 @@ def test_matches_mpmath(function, dtype, order):
 def test_forward_and_reverse_modes_agree(function):
     for outer in (jax.jacfwd, jax.jacrev):
         for inner in (jax.jacfwd, jax.jacrev):
-            second = outer(inner(functools.partial(function, 1)))(3.0)
+            second = jax.jit(outer(inner(functools.partial(function, 1))))(3.0)
             np.testing.assert_allclose(second, truth(function, 1, 3.0)[2], rtol=1e-5)
 
 

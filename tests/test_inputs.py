@@ -12,6 +12,7 @@ import expfam_jax as ef
 
 from .accuracy import close
 
+pytestmark = pytest.mark.usefixtures("unoptimized")
 GAPPY = [1, 2, None, 4, 8]
 
 

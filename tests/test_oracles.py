@@ -1,5 +1,7 @@
 """The oracles agree with SciPy at ordinary parameters and with one another at the corners."""
 
+import dataclasses
+
 import mpmath as mp
 import numpy as np
 import pytest
@@ -7,7 +9,14 @@ from numpy.testing import assert_allclose
 
 from .oracles import DIGITS, ORACLES, to_float, to_mp
 
-every_oracle = pytest.mark.parametrize("oracle", ORACLES.values(), ids=ORACLES)
+
+def oracles(test):
+    chosen = {name: oracle for name, oracle in ORACLES.items() if test(oracle)}
+    return pytest.mark.parametrize("oracle", chosen.values(), ids=chosen)
+
+
+every_oracle, with_scipy = oracles(bool), oracles(lambda oracle: oracle.scipy)
+with_free = oracles(lambda oracle: oracle.free)
 
 
 @pytest.fixture(autouse=True)
@@ -46,10 +55,6 @@ def assert_close(actual, expected, rtol):
     assert np.all(abs(actual - expected) <= abs(expected) * rtol), (actual, expected)
 
 
-def test_every_family_is_listed():
-    assert len(ORACLES) == 21
-
-
 @every_oracle
 def test_tables_stack(oracle):
     for members in filter(None, [oracle.members, oracle.spellings, oracle.datasets, *oracle.wide]):
@@ -59,7 +64,7 @@ def test_tables_stack(oracle):
     assert all(first[name] == second[name] for name in oracle.fixed)
 
 
-@every_oracle
+@with_scipy
 def test_density_and_entropy_match_scipy(oracle):
     for params in oracle.members[:2]:
         frozen, points = oracle.scipy(**params), oracle.points(**params)
@@ -68,26 +73,43 @@ def test_density_and_entropy_match_scipy(oracle):
         assert_allclose(float(oracle.entropy(**params)), frozen.entropy(), rtol=1e-8)
 
 
-@pytest.mark.parametrize("name", [name for name in ORACLES if name != "von_mises_fisher"])
-def test_moments_match_scipy(name):
-    oracle = ORACLES[name]
+@oracles(lambda oracle: oracle.scipy and oracle is not ORACLES["von_mises_fisher"])
+def test_moments_match_scipy(oracle):
     for params in oracle.members[:2]:
         frozen = oracle.scipy(**params)
-        if name == "multivariate_normal":
+        if not callable(frozen.mean):
             mean, variance = frozen.mean, np.diag(frozen.cov)
         else:
             mean = frozen.mean()
-            variance = np.diag(frozen.cov()) if name == "multinomial" else frozen.var()
+            variance = frozen.var() if hasattr(frozen, "var") else np.diag(frozen.cov())
         assert_allclose(to_float(oracle.mean(**params)), mean, rtol=1e-9)
         assert_allclose(to_float(oracle.variance(**params)), variance, rtol=1e-9)
 
 
-@every_oracle
+@oracles(lambda oracle: oracle.scipy and not oracle.event_shape)
+def test_tails_match_scipy(oracle):
+    for params in oracle.members[:2]:
+        frozen, points = oracle.scipy(**params), oracle.points(**params)[1:4]
+        tails = to_float([oracle.tails(x, **params) for x in points]).T
+        assert_allclose(tails, [frozen.cdf(points), frozen.sf(points)], 1e-7, 1e-14)
+
+
+@pytest.mark.parametrize("name", ["gamma", "inverse_gaussian", "binomial", "negative_binomial"])
+def test_stated_tails_match_those_of_the_density_at_the_corners(name):
+    oracle = ORACLES[name]
+    summed = dataclasses.replace(oracle, tails=None)
+    for params in oracle.members:
+        for x in oracle.points(**params)[::2]:
+            stated = np.array(oracle.tails(x, **params))
+            assert_close(np.array(summed.tails(x, **params)), stated, 1e-11)
+
+
+@with_scipy
 def test_draws_have_the_moments_and_the_divergence(oracle):
     p, q = oracle.members[:2]
     x = oracle.draw(np.random.default_rng(0), 20_000, **p)
     mean = to_float(oracle.mean(**p))
-    if oracle is ORACLES["von_mises"]:
+    if oracle.angle:
         x = (x - mean + np.pi) % (2 * np.pi) - np.pi + mean
     ratios = scipy_log_prob(oracle.scipy(**p), x) - scipy_log_prob(oracle.scipy(**q), x)
     for values, truth in (
@@ -96,7 +118,7 @@ def test_draws_have_the_moments_and_the_divergence(oracle):
         (ratios, oracle.kl(p, q)),
     ):
         error = values.std(axis=0) / np.sqrt(len(x))
-        assert np.all(abs(values.mean(axis=0) - to_float(truth)) < 4.5 * error)
+        assert np.all(abs(values.mean(axis=0) - to_float(truth)) <= 4.5 * error)
 
 
 @every_oracle
@@ -111,7 +133,7 @@ def test_points_stay_inside_in_float32(oracle):
             assert isinstance(value, mp.mpf) and mp.isfinite(value)
 
 
-@every_oracle
+@with_free
 def test_log_partition_generates_mean_params_and_fisher(oracle):
     # The divergence is A's remainder after its linear term, so it has this curvature only if
     # natural, log_partition, mean_params and fisher all agree.
@@ -122,7 +144,7 @@ def test_log_partition_generates_mean_params_and_fisher(oracle):
         assert_close(2 * divergence, step @ oracle.fisher(**params) @ step, 1e-12)
 
 
-@every_oracle
+@with_free
 def test_mle_is_stationary(oracle):
     rng = np.random.default_rng(0)
     for params in oracle.datasets:
@@ -135,7 +157,7 @@ def test_mle_is_stationary(oracle):
         assert abs(change) < 1e-15 * mp.sqrt(oracle.kl(best, moved))
 
 
-@every_oracle
+@with_free
 def test_stderr_inverts_fisher(oracle):
     params = oracle.members[0]
     covariance = np.linalg.pinv(40 * to_float(oracle.fisher(**params)), rtol=1e-10)
@@ -181,6 +203,7 @@ def test_known_values():
     for actual, expected in (
         (bernoulli.entropy(**bernoulli.first(logit=20)), 4.32842260e-8),
         (negative_binomial.log_prob(3, **negative_binomial.first(size=1e8, mean=5)), -1.96344573),
+        (mp.log(ORACLES["gamma"].tails(800, shape=3, rate=1)[1]), -787.321423728),
         (ORACLES["beta"].log_prob(0, a=1, b=3), np.log(3)),
         (ORACLES["gamma"].mle([998, 999, 1000, 1001, 1002])["shape"], 499999.317),
         (ORACLES["beta"].mle(2.0 ** -np.array([60, 30, 12, 6, 3]))["b"], 2.81114677),

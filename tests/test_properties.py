@@ -1,12 +1,14 @@
 """Seeded property-based tests."""
 
+import functools
+
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from scipy import special
 
 import expfam_jax as ef
 
@@ -30,6 +32,7 @@ def test_a_change_of_units_changes_only_the_scale(x, power):
             close(values[1], values[0] * unit**sign, np.float32)
 
 
+@pytest.mark.usefixtures("unoptimized")
 @given(samples, arrays(np.int32, 12, elements=st.integers(0, 2)), st.permutations(range(12)))
 def test_groups_are_masked_rows_in_any_order(x, by, order):
     grouped = ef.fit(ef.gamma, x[order], by=by[order], num_groups=3)
@@ -42,8 +45,16 @@ def test_groups_are_masked_rows_in_any_order(x, by, order):
 def test_any_data_give_a_finite_fit_or_a_status(x):
     for family in (ef.gamma, ef.beta, ef.normal, ef.poisson):
         fit = ef.fit(family, x)
-        assert all(np.isfinite(v[fit.status == ef.Status.OK]).all() for v in fit.params.values())
-        assert all(np.isnan(v[~np.isin(fit.status, (0, 3))]).all() for v in fit.params.values())
+        status, estimates = jax.device_get((fit.status, [*fit.params.values()]))
+        assert all(np.isfinite(v[status == ef.Status.OK]).all() for v in estimates)
+        assert all(np.isnan(v[~np.isin(status, (0, 3))]).all() for v in estimates)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def there_and_back(name, u):
+    set_ = getattr(ef.sets, name)
+    x = set_.from_unconstrained(u)
+    return x, set_.interior(x), set_.to_unconstrained(x), set_.move(x, 0 * u)
 
 
 @pytest.mark.parametrize(
@@ -62,12 +73,11 @@ def test_any_data_give_a_finite_fit_or_a_status(x):
 )
 @given(u=arrays(np.float32, 3, elements=st.floats(-2, 2, width=32)))
 def test_unconstrained_coordinates_reach_the_interior_and_come_back(name, u):
-    set_ = getattr(ef.sets, name)
-    u = jnp.asarray(u if set_.ndim else u[0])
-    x = set_.from_unconstrained(u)
-    assert set_.interior(x)
-    np.testing.assert_allclose(set_.to_unconstrained(x), u, atol=1e-3)
-    np.testing.assert_allclose(set_.move(x, 0 * u), x, rtol=1e-4, atol=1e-5)
+    u = u if getattr(ef.sets, name).ndim else u[0]
+    x, interior, back, unmoved = there_and_back(name, u)
+    assert interior
+    np.testing.assert_allclose(back, u, atol=1e-3)
+    np.testing.assert_allclose(unmoved, x, rtol=1e-4, atol=1e-5)
 
 
 def test_a_large_batch_is_accurate_throughout():
@@ -76,12 +86,15 @@ def test_a_large_batch_is_accurate_throughout():
     shape, scale = 10 ** rng.uniform([[[-1]], [[-6]]], [[[4]], [[6]]], (2, 30_011, 1))
     x = np.float32(rng.gamma(shape, scale, (30_011, 20)) + 1e-30)
     x[rng.random(x.shape) < 0.02] = np.nan
-    exact = ef.fit(ef.gamma, np.float64(x))
+    n, mean = (x == x).sum(1), np.nanmean(np.float64(x), 1)
+    gap = -np.nanmean(np.log(x / mean[:, None]), 1)
+    a = 0.5 / gap
+    for _ in range(10):
+        a += (np.log(a) - special.digamma(a) - gap) / (special.polygamma(1, a) - 1 / a)
+    trigamma = special.polygamma(1, a)
+    errors = np.sqrt([a, trigamma * (a / mean) ** 2] / (n * (a * trigamma - 1)))
     order = rng.permutation(x.size)
     for fit in (ef.fit(ef.gamma, x), ef.fit(ef.gamma, x.ravel()[order], by=order // 20)):
-        np.testing.assert_array_equal(fit.n, (x == x).sum(1))
-        for ours, truth in zip(
-            *map(jax.tree.leaves, ((fit.params, fit.stderr()), (exact.params, exact.stderr()))),
-            strict=True,
-        ):
-            close(ours, truth, np.float32)
+        np.testing.assert_array_equal(fit.n, n)
+        close([fit.params["shape"], fit.params["rate"]], [a, a / mean], np.float32)
+        close([fit.stderr()["shape"], fit.stderr()["rate"]], errors, np.float32)

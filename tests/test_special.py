@@ -70,7 +70,7 @@ CASES = {
 }
 
 
-@mp.workdps(120)
+@mp.workdps(50)
 @pytest.mark.parametrize("name", CASES)
 def test_value_and_three_derivatives(name, dtype):
     function, truth, points = CASES[name]

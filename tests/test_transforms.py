@@ -15,28 +15,25 @@ from .accuracy import close
 from .declared import MAXWELL
 from .oracles import DIGITS, ORACLES, to_float, to_mp
 
+pytestmark = pytest.mark.usefixtures("unoptimized")
 X = np.array([[1.0, 2, 4, 8], [3, 1, 4, 1.5], [2, 7, 1, 8]])
 
 
 @mp.workdps(DIGITS)
-@pytest.mark.parametrize("offset", [0, 1000])
-def test_derivatives_of_a_fit_to_second_order(dtype, offset):
-    x = (X[0] + offset).astype(dtype)
-
+def test_derivatives_of_a_fit_to_second_order(dtype):
     def exact(*x):
         return ORACLES["gamma"].mle(np.array(x))["shape"]
 
-    def partial(*indices):
-        return to_float(
-            mp.diff(exact, tuple(to_mp(x)), np.bincount(indices, minlength=4).tolist(), h=1e-9)
-        )
+    def partial(x, *indices):
+        orders = np.bincount(indices, minlength=4).tolist()
+        return to_float(mp.diff(exact, tuple(to_mp(x)), orders, h=1e-9))
 
-    def shape(x):
-        return ef.fit(ef.gamma, x).params["shape"]
-
-    gradient, hessian = jax.jit(lambda x: (jax.grad(shape)(x), jax.hessian(shape)(x)))(x)
-    close(gradient, [partial(i) for i in range(4)], dtype, 10)
-    close(hessian[0], [partial(0, j) for j in range(4)], dtype, 10)
+    slope = jax.grad(lambda x: ef.fit(ef.gamma, x).params["shape"])
+    derivatives = jax.jit(lambda x: jax.jvp(slope, (x,), (np.eye(4, dtype=dtype)[0],)))
+    for x in (X[0] + [[0], [1000]]).astype(dtype):
+        gradient, hessian_row = derivatives(x)
+        close(gradient, [partial(x, i) for i in range(4)], dtype, 10)
+        close(hessian_row, [partial(x, 0, j) for j in range(4)], dtype, 10)
 
 
 def test_gradients_of_every_result_skip_failed_datasets(x64):
@@ -55,7 +52,7 @@ def test_gradients_of_every_result_skip_failed_datasets(x64):
         )
         return sum(jnp.nansum(leaf) for leaf in jax.tree.leaves(results))
 
-    x, weights = jnp.array([1.0, 2, jnp.nan, 8, 3, 3, -1]), jnp.ones(7)
+    x, weights = np.array([1.0, 2, np.nan, 8, 3, 3, -1]), np.ones(7)
     evaluate = jax.jit(jax.value_and_grad(total, (0, 1)))
     _, gradients = evaluate(x, weights)
     assert not np.array(gradients)[:, [2, 4, 5, 6]].any()
@@ -76,8 +73,8 @@ def test_a_fit_passes_through_jit_and_vmap():
 
 
 def test_a_float64_fit_passes_into_jit_with_x64_off():
-    fit = ef.fit(ef.gamma, X)
-    close(jax.jit(ef.Fit.stderr)(fit)["shape"], fit.stderr()["shape"], np.float32)
+    fit = ef.fit(ef.normal, X)
+    close(jax.jit(ef.Fit.stderr)(fit)["loc"], X.std(1) / 2, np.float32)
 
 
 def test_traced_weights_and_ids():
