@@ -1,10 +1,12 @@
 """Exponential families in JAX: declare a distribution, and fit very many datasets at once."""
 
-from expfam_jax import sets, special, statistics
+from expfam_jax import random, sets, special, statistics
 from expfam_jax.core.check import DeclarationError, check
 from expfam_jax.core.declaration import Affine, Form, Spelling
 from expfam_jax.core.distribution import Distribution
 from expfam_jax.core.family import Family
+from expfam_jax.core.joint import joint
+from expfam_jax.core.product import product
 from expfam_jax.families.counts import geometric, negative_binomial, poisson
 from expfam_jax.families.directional import von_mises, von_mises_fisher
 from expfam_jax.families.exponential import exponential, laplace, pareto, weibull
@@ -40,6 +42,7 @@ __all__ = [
     "gamma",
     "geometric",
     "inverse_gaussian",
+    "joint",
     "laplace",
     "lognormal",
     "multinomial",
@@ -48,6 +51,8 @@ __all__ = [
     "normal",
     "pareto",
     "poisson",
+    "product",
+    "random",
     "sets",
     "special",
     "statistics",

@@ -161,8 +161,13 @@ def block_size(count: int, width: int) -> int:
     return -(-count // blocks) if count else 0
 
 
-def blockwise(function: Callable[[Tree], Tree], batch: Tree, width: int) -> Tree:
-    """`function(batch)`, for a function that treats entries apart, computed a block at a time."""
+def blockwise(
+    function: Callable[[Tree], Tree], batch: Tree, width: int, lean: bool = False
+) -> Tree:
+    """`function(batch)`, for a function that treats entries apart, computed a block at a time.
+
+    If `lean`, a gradient works each block out again, and so holds only one in memory.
+    """
     count = len(jax.tree.leaves(batch)[0])
     length = block_size(count, width)
     if length == count:
@@ -178,4 +183,37 @@ def blockwise(function: Callable[[Tree], Tree], batch: Tree, width: int) -> Tree
         done = len(flat) - length
         return flat if len(flat) == count else jnp.concatenate([flat[:done], flat[done - count :]])
 
-    return jax.tree.map(join, lax.map(block, starts))
+    return jax.tree.map(join, lax.map(jax.checkpoint(block) if lean else block, starts))
+
+
+def broadcast_blocks(
+    function: Callable[[Tree, Any], Tree],
+    shared: Tree,
+    ndims: Tree,
+    x: Array,
+    ndim: int,
+    width: int,
+) -> Tree:
+    """`broadcast_map` of `function(shared, x)`, for one whose every call holds `width` numbers.
+
+    Work that depends on `shared` alone is done once for all the x in a block.
+    """
+    shapes = jax.tree.map(lambda a, n: np.empty((*a.shape[: a.ndim - n], 0)), shared, ndims)
+    outer = np.broadcast_shapes(*(a.shape[:-1] for a in jax.tree.leaves(shapes)))
+    batch = np.broadcast_shapes(outer, x.shape[: x.ndim - ndim])
+    outer, event = (1,) * (len(batch) - len(outer)) + outer, x.shape[x.ndim - ndim :]
+    order = sorted(range(len(batch)), key=lambda axis: outer[axis] == 1)
+    each = math.prod(n for n, own in zip(batch, outer, strict=True) if own == 1)
+    x = jnp.moveaxis(jnp.broadcast_to(x, batch + event), order, range(len(batch)))
+    shared = jax.tree.map(lambda a, n: flatten_batch(a, n, outer), shared, ndims)
+
+    def row(shared: Tree, x: Array) -> Tree:
+        return blockwise(jax.vmap(lambda x: function(shared, x)), x, width // 4, lean=True)
+
+    def restore(a: Array) -> Array:
+        a = a.reshape(tuple(batch[axis] for axis in order) + a.shape[2:])
+        return jnp.moveaxis(a, range(len(batch)), order)
+
+    rows = shared, x.reshape(math.prod(outer), each, *event)
+    results = blockwise(lambda b: jax.vmap(row)(*b), rows, width * (4 + each) // 4, lean=True)
+    return jax.tree.map(restore, results)

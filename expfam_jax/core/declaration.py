@@ -9,7 +9,7 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -17,20 +17,22 @@ from expfam_jax.sets import Set
 from expfam_jax.trees import Params, Shape
 
 Function = Callable[..., Any]
-_RESERVED = frozenset({"dim", "pivot", "alone", "origin", "centre", "spread", "largest"})
+_RESERVED = frozenset({"dim", "pivot", "alone", "origin", "centre", "spread", "largest", "middle"})
 
 
 @dataclass(frozen=True, kw_only=True)
 class Spelling:
     """Another way to state the parameter `of`, as a value in `set`.
 
-    `to` gives that parameter from this spelling, and `back` does the reverse.
+    `to` gives that parameter from this spelling, and `back` does the reverse. If `wide`, it
+    reaches members that the first spelling rounds together, and `from_unconstrained` uses it.
     """
 
     of: str
     set: Set
     to: Function
     back: Function
+    wide: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,12 +95,20 @@ def arguments(function: Function, leading: int) -> dict[str, bool]:
     return names
 
 
+class Part(NamedTuple):
+    """An independent part of a joint family, whose parameters there are `name`_parameter."""
+
+    name: str
+    declaration: "Declaration"
+    dim: int | None
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Declaration:
     """Everything about a family that is not a number. `Family` documents the fields."""
 
     name: str
-    params: Mapping[str, Set]
+    params: Mapping[str, Set | Function]
     support: Set | Function
     plain: Form
     stable: Form
@@ -108,6 +118,12 @@ class Declaration:
     guess: Function | None = None
     affine: Affine | None = None
     marginal: tuple[Any, Function] | None = None
+    moments: Function | None = None
+    sampler: Function | None = None
+    log_tails: Function | None = None
+    quantile: Function | None = None
+    requires: Mapping[str, Function] = field(default_factory=dict)
+    parts: tuple[Part, ...] = ()
 
     def __post_init__(self) -> None:
         for name, set_ in self.sets.items():
@@ -117,7 +133,13 @@ class Declaration:
                 raise ValueError(f"{self.name}: the name {name!r} is reserved; choose another")
         for form, extra in ((self.plain, []), (self.stable, ["pivot"] * bool(self.stable.pivot))):
             for role in ("natural", "statistics", "log_base", "log_partition"):
-                self._check_names(role, getattr(form, role), int(role != "natural"), extra)
+                if role != "log_partition" or form.log_partition is not None:
+                    self._check_names(role, getattr(form, role), int(role != "natural"), extra)
+        for role, leading in (("moments", 0), ("sampler", 1), ("log_tails", 1), ("quantile", 2)):
+            if getattr(self, role) is not None:
+                self._check_names(role, getattr(self, role), leading, [])
+        for condition in self.requires.values():
+            self._check_names("requires", condition, 0, [])
         if not isinstance(self.support, Set):
             self._check_names("support", self.support, 0, [])
         if "pivot" in arguments(self.stable.statistics, 1) and not self.stable.data_pivot:
@@ -136,8 +158,13 @@ class Declaration:
 
     @functools.cached_property
     def sets(self) -> dict[str, Set]:
-        """The set of every spelling of every parameter."""
-        return {**self.params, **{name: s.set for name, s in self.spellings.items()}}
+        """The set of every spelling of every parameter, for its kind and its number of axes."""
+        return self.sized(None)
+
+    def sized(self, dim: int | None) -> dict[str, Set]:
+        """The set of every spelling of every parameter, where vectors have length `dim`."""
+        declared = {**self.params, **{name: s.set for name, s in self.spellings.items()}}
+        return {name: s(dim or 1) if callable(s) else s for name, s in declared.items()}
 
     def first(self, name: str) -> str:
         """The first spelling of a parameter."""
@@ -169,8 +196,7 @@ class Declaration:
         """The length of the family's vectors, on which the values and `dim` must agree."""
         for name, value in values.items():
             set_, shape = self.sets[name], np.shape(value)
-            if shape and 0 in set_.shape(0):
-                dim = dim or shape[-1]
+            dim = dim or set_.dim(shape)
             if set_.ndim and (shape[-set_.ndim :] != set_.shape(dim or 0) or not shape[-1]):
                 needed = str(set_.shape(dim or -1)).replace("-1", "d")
                 raise ValueError(f"{self.name}: {name} has shape {shape}, but must end in {needed}")
@@ -185,7 +211,12 @@ class Declaration:
     @functools.cached_property
     def needs_dim(self) -> bool:
         """Whether anything has a size that the declaration leaves open."""
-        return any(0 in set_.shape(0) for set_ in (self.outline, *self.params.values()))
+        return any(set_.needs_dim for set_ in (self.outline, *self.sets.values()))
+
+    @functools.cached_property
+    def numerical(self) -> bool:
+        """Whether A has to be summed or integrated."""
+        return not self.plain.log_partition or any(p.declaration.numerical for p in self.parts)
 
     @functools.cached_property
     def outline(self) -> Set:

@@ -8,9 +8,10 @@ import numpy as np
 from jax import Array, lax
 
 from expfam_jax import statistics, trees
-from expfam_jax.core import quadrature
 from expfam_jax.core.affine import reader
 from expfam_jax.core.member import Member
+from expfam_jax.integrals import table
+from expfam_jax.sets import Circle
 from expfam_jax.solvers import linalg
 from expfam_jax.trees import Params, Tree
 
@@ -21,7 +22,7 @@ def constants(member: Member) -> tuple[Tree, Tree, Array]:
     """The part of `log_prob` that does not depend on x: the pivot, η and A."""
     member = member.stable()
     eta = member.natural()
-    if member.form is member.declaration.plain:
+    if member.rough:
         # At η = +inf, as for a certain success, η·T and A must be finite to cancel.
         eta = jax.tree.map(lambda a: jnp.where(a == jnp.inf, _HUGE, a), eta)
     return member["pivot"], eta, member.log_partition(eta)
@@ -29,6 +30,9 @@ def constants(member: Member) -> tuple[Tree, Tree, Array]:
 
 def log_prob(member: Member, x: Array, known: tuple[Tree, Tree, Array] | None = None) -> Array:
     """η·T(x) + log h(x) − A(η)."""
+    if parts := member.parts():
+        values = member.support().split(x, nested=False)
+        return trees.add(*(log_prob(part, values[name]) for name, part in parts.items()))
     pivot, eta, log_partition = known or constants(member)
     member, known_eta = member.stable(pivot), eta
     support = member.support()
@@ -44,7 +48,7 @@ def log_prob(member: Member, x: Array, known: tuple[Tree, Tree, Array] | None = 
             eta = trees.add(eta, trees.where(edge, slope, 0))
             log_base = jnp.where(edge, constant, log_base)
     value = statistics.inner(eta, t) - log_partition + log_base
-    if member.form is member.declaration.plain:
+    if member.rough:
         value = jnp.where(
             (trees.largest(known_eta) == _HUGE) & (value < -_HUGE / 2), -jnp.inf, value
         )
@@ -63,23 +67,58 @@ def mean_params(member: Member) -> Tree:
 
 def integrates(member: Member, function: Callable) -> bool:
     """Whether the function is one that takes a numerical integral for this family."""
+    if member.declaration.numerical:
+        return function is not Member.natural
+    if parts := member.parts():
+        return any(integrates(part, function) for part in parts.values())
     quantities: dict = {mean: ("x", "log_x"), variance: ("x", "log_x"), entropy: ("log_base",)}
     stable = member.origin().stable()
     return function in quantities and not any(reader(stable, q) for q in quantities[function])
 
 
+def centred(member: Member) -> Member:
+    """The member in its stable form. An angle is taken within π of its pivot or mean direction."""
+    member = member.stable()
+    if not isinstance(member.declaration.outline, Circle):
+        return member
+    if member.form.pivot and jnp.shape(middle := member.call(member.form.pivot)) == ():
+        return member.at({"middle": middle})
+    cos, sin = member.rule(member.natural()).expect(lambda x: jnp.stack([jnp.cos(x), jnp.sin(x)]))
+    return member.at({"middle": jnp.arctan2(sin, cos)})
+
+
+def accounts_for_all(member: Member, log_total: Array, x: Array) -> Array:
+    """Whether an integral of exp(η·T + log h), heaviest near x, found the mass that A declares."""
+    if not member.form.log_partition:
+        return jnp.asarray(True)
+    member = lax.stop_gradient(member)
+    eta = member.natural()
+    declared = member.log_partition(eta)
+    noise = 16 * jnp.finfo(member.dtype).eps * (abs(declared) + member.integrand(eta)(x)[1])
+    return abs(log_total - declared) <= table.slack(member.dtype) + noise
+
+
+def rule(member: Member) -> table.Rule:
+    """The rule for expectations under a member that is `centred`."""
+    found = member.rule(member.natural())
+    whole = accounts_for_all(member, found.log_total(), found.x[jnp.argmax(found.log)])
+    return found._replace(sound=found.sound & whole)
+
+
 def _marginals(member: Member, function: Callable[[Member], Tree]) -> Tree:
     """A function of the distribution of each entry of X."""
-    declaration = member.declaration
-    if declaration.marginal is None:
-        raise NotImplementedError(
-            f"{declaration.name}: this needs an integral over a vector. Declare how x or log h "
-            "is read from T with affine=, or each entry's distribution with marginal="
-        )
-    family, params = declaration.marginal
+    family, params = member.declaration.marginal or (None, None)
     each = jax.tree.map(lambda v: jnp.broadcast_to(v, member.event_shape()), member.call(params))
     blank = Member.blank(family.declaration, member.dtype, None)
     return jax.vmap(lambda values: function(blank.at(values)))(each)
+
+
+def _delegated(member: Member, function: Callable[[Member], Array], index: int) -> Array | None:
+    """A moment of X from the parts of a joint family or from the `moments` hook, if either is."""
+    outline, hook = member.declaration.outline, member.declaration.moments
+    if parts := member.parts():
+        return outline.join({name: function(part) for name, part in parts.items()})
+    return outline.join(member.call(hook)[index]) if hook else None
 
 
 def _by_entry(function: Callable[[Tree], Array], read: Callable, like: Tree) -> Array:
@@ -103,7 +142,7 @@ def _tilt(member: Member, direction: Tree, power: float) -> Array:
 
     tilted = along(jnp.asarray(power, member.dtype))
     exists = ~jnp.isnan(tilted)
-    if member.form is member.declaration.plain:
+    if member.rough:
         # A formula such as log |Γ| turns finite again past a pole, where its slope jumps down.
         powers = jnp.linspace(0, power, 33, dtype=member.dtype)
         slopes = jax.vmap(jax.grad(along))(powers)
@@ -133,20 +172,25 @@ def _log_mean(member: Member, read: Callable[[Tree], Array]) -> Array:
 
 def mean(member: Member) -> Array:
     """E[X]."""
-    member = member.stable()
+    if (value := _delegated(member, mean, 0)) is not None:
+        return value
+    member = centred(member)
     if read := reader(member, "x"):
         return read(mean_params(member))
     if read := reader(member, "log_x"):
         return jnp.exp(_log_mean(member, read))
-    if member.event_shape():
-        return _marginals(member, mean)
-    rule = quadrature.rule(member)
-    return rule.centre + rule.expect(rule.offset)
+    return (
+        _marginals(member, mean)
+        if member.declaration.marginal
+        else rule(member).expect(lambda x: x)
+    )
 
 
 def variance(member: Member) -> Array:
     """The variance of each entry of X."""
-    member = member.stable()
+    if (value := _delegated(member, variance, 1)) is not None:
+        return value
+    member = centred(member)
     eta = member.natural()
     if read := reader(member, "x"):
         # Holding the unread leaves of η fixed keeps each entry's cost to that of the read ones.
@@ -162,37 +206,43 @@ def variance(member: Member) -> Array:
     if read := reader(member, "log_x"):
         excess = jnp.expm1(_by_entry(lambda e: _second_difference(member, e), read, eta))
         return jnp.exp(2 * _log_mean(member, read) + jnp.log(excess))
-    if member.event_shape():
+    if member.declaration.marginal:
         return _marginals(member, variance)
-    rule = quadrature.rule(member)
-    return rule.expect((rule.offset - rule.expect(rule.offset)) ** 2)
+    found = rule(member)
+    centre = found.expect(lambda x: x)
+    return found.expect(lambda x: (x - centre) ** 2)
 
 
 def entropy(member: Member) -> Array:
     """A(η) − η·E[T] − E[log h]."""
+    if parts := member.parts():
+        return trees.add(*map(entropy, parts.values()))
     member = member.stable()
-    eta = member.natural()
+    eta, read = member.natural(), reader(member, "log_base")
+    if not (read or member.declaration.marginal):
+        found = rule(member)
+        return found.log_total() - found.expect(lambda x: member.integrand(eta)(x)[0], 1)
     log_partition, mean_t = jax.value_and_grad(member.log_partition)(eta)
-    if read := reader(member, "log_base"):
+    if read:
         log_base = read(mean_t)
-    elif member.event_shape():
-        # log h must be a sum of one term for each entry, and log_base must return those terms.
-        rules = _marginals(member, lambda entry: quadrature.rule(entry.stable()))
-        terms = jax.vmap(lambda x: member.call(member.form.log_base, x), 1, 1)(rules.x)
-        log_base = jax.vmap(quadrature.Rule.expect)(rules, terms).sum()
     else:
-        rule = quadrature.rule(member)
-        log_base = rule.expect(jax.vmap(member.log_base)(rule.x))
+        # log h must be a sum of one term for each entry, and log_base must return those terms.
+        rules = _marginals(member, lambda entry: rule(entry.stable()))
+        terms = jax.vmap(lambda x: member.call(member.form.log_base, x), 1, 1)(rules.points())
+        log_base = jax.vmap(lambda *a: table.Rule.average(*a, 1))(rules, terms).sum()
     return log_partition - statistics.inner(eta, mean_t) - log_base
 
 
 def kl(p: Member, q: Member) -> Array:
     """A(η_q) − A(η_p) − ∇A(η_p)·(η_q − η_p), for members that differ only in η."""
+    if p.declaration.parts:
+        return trees.add(*map(kl, p.parts().values(), q.parts().values()))
     p = p.stable()
     eta_p, eta_q = p.natural(), q.stable(p["pivot"]).natural()
     at_p, slope = jax.value_and_grad(p.log_partition)(eta_p)
     value = p.log_partition(eta_q) - at_p - statistics.inner(trees.subtract(eta_q, eta_p), slope)
-    value = jnp.where(jnp.isnan(value), jnp.inf, value)  # Both terms overflowed.
+    if p.form.log_partition:
+        value = jnp.where(jnp.isnan(value), jnp.inf, value)  # Both terms overflowed.
     # Rounding may not make it negative, and the correction may not cost it its curvature.
     return value - lax.stop_gradient(jnp.minimum(value, 0))
 
@@ -209,6 +259,8 @@ def fisher(member: Member, names: tuple[str, ...], coords: str) -> Array:
     if coords == "natural":
         eta = member.natural()
         return linalg.gram(linalg.columns(lambda step: step, eta), member.moments(eta)[1])
+    if not names:
+        return jnp.zeros((0, 0), member.dtype)
     member = member.stable()
     values = [member[name] for name in names]
     eta, jacobian = jax.linearize(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -15,12 +16,19 @@ from jax import Array
 
 from expfam_jax import statistics, trees
 from expfam_jax.arrays import as_array, as_table, float_type, is_traced
-from expfam_jax.core import inverse
+from expfam_jax.core import combinators, inverse, unconstrained
+from expfam_jax.core.batching import within_reach
 from expfam_jax.core.declaration import Affine, Declaration, Form, Function, Spelling, complete
 from expfam_jax.core.distribution import Distribution
 from expfam_jax.core.member import Member
-from expfam_jax.sets import Set
+from expfam_jax.core.observations import observations
+from expfam_jax.sets import Set, Truncated
 from expfam_jax.trees import Params, Tree
+
+_REACH = (
+    "a density with a finite sum or integral. At these parameters it has none, or the mass lies "
+    "beyond the reach of the numerical one: try float64, or declare log_partition"
+)
 
 
 @jax.tree_util.register_pytree_node_class
@@ -31,12 +39,13 @@ class Family:
 
     Args:
         name: For messages and tables.
-        params: The set of each parameter, from `ef.sets`.
+        params: The set of each parameter, from `ef.sets`, or a function from `dim` to it.
         support: The set of x, or a function from parameters to it.
         natural: η, from parameters by name. It may be a pytree.
         statistics: T(x), with the structure of η.
         log_base: log h(x).
-        log_partition: A(η).
+        log_partition: A(η). If left out, it is found numerically, on a scalar or finite support.
+        requires: Conditions that join several parameters, as functions of them, by description.
 
     The rest are optional hooks. They add speed or accuracy, and `ef.check` tests them.
 
@@ -49,6 +58,10 @@ class Family:
         guess: Likewise but roughly, and infinite or on an edge where there is no maximum.
         affine: How x, log x or log h is read from T.
         marginal: For a vector, `(family, function)`: the parameters of each entry's distribution.
+        moments: The mean and variance of a vector X, where neither of the last two can give them.
+        sampler: One draw, from a key. If X is continuous, its derivatives must be a draw's.
+        log_tails: (log cdf, log sf) at an x inside a scalar support.
+        quantile: The quantile, from the probabilities below and above it.
 
     >>> import expfam_jax as ef
     >>> maxwell = ef.Family(
@@ -76,12 +89,13 @@ class Family:
         self,
         *,
         name: str,
-        params: Mapping[str, Set],
+        params: Mapping[str, Set | Function],
         support: Set | Function,
         natural: Function,
         statistics: Function,
-        log_partition: Function,
+        log_partition: Function | None = None,
         log_base: Function = lambda x: 0.0,
+        requires: Mapping[str, Function] | None = None,
         spellings: Mapping[str, Spelling] | None = None,
         parameters: Function | None = None,
         stable: Form | None = None,
@@ -89,6 +103,10 @@ class Family:
         guess: Function | None = None,
         affine: Affine | None = None,
         marginal: tuple[Family, Function] | None = None,
+        moments: Function | None = None,
+        sampler: Function | None = None,
+        log_tails: Function | None = None,
+        quantile: Function | None = None,
     ) -> None:
         plain = Form(
             natural=natural, statistics=statistics, log_base=log_base, log_partition=log_partition
@@ -106,6 +124,11 @@ class Family:
             guess=guess,
             affine=affine,
             marginal=marginal,
+            moments=moments,
+            sampler=sampler,
+            log_tails=log_tails,
+            quantile=quantile,
+            requires=dict(requires or {}),
         )
 
     @property
@@ -116,7 +139,13 @@ class Family:
     def params(self) -> dict[str, Set]:
         """The set of each parameter that is not given, in its first spelling."""
         given = set(map(self.declaration.first, self.fixed))
-        return {name: s for name, s in self.declaration.params.items() if name not in given}
+        sets = self.declaration.sized(self.size())
+        return {name: sets[name] for name in self.declaration.params if name not in given}
+
+    @property
+    def unconstrained_size(self) -> int:
+        """How many numbers `from_unconstrained` takes for one member."""
+        return unconstrained.size(self.declaration, self.params, self.size())
 
     def __call__(self, *positional: Any, **params: Any) -> Distribution:
         """The members with these parameters, which broadcast."""
@@ -126,7 +155,7 @@ class Family:
         if missing := self.params.keys() - map(self.declaration.first, params):
             raise TypeError(f"{self.name} needs {self._choices(missing)}")
         family, params, valid = _build(self, params)
-        self._refuse(valid)
+        self._refuse(valid, self.size(params))
         return Distribution(family if self.fixed else self, params)
 
     def given(self, *, dim: int | None = None, **values: Any) -> Family:
@@ -145,10 +174,75 @@ class Family:
         if dim is not None and (dim := operator.index(dim)) < 1:
             raise ValueError(f"dim must be positive, not {dim}")
         family = self.replace(self.fixed | values, dim or self.dim)
-        family.size()
-        family.tables = self.tables + tables
-        self._refuse(_valid(family, values, gaps=True))
+        size, family.tables = family.size(), self.tables + tables
+        self._refuse(_valid(family, values, gaps=True), size)
         return family
+
+    def truncated(self, low: Any = None, high: Any = None) -> Family:
+        """The family of X given that low ≤ X ≤ high. Either may be an array, or be left out.
+
+        The bounds become the given parameters `lower` and `upper`.
+
+        >>> import expfam_jax as ef
+        >>> print(f"{ef.poisson.truncated(1)(rate=2.0).mean():.4f}")
+        2.3130
+        """
+        fixed, declaration = dict(self.fixed), self.declaration
+        low, high = -math.inf if low is None else low, math.inf if high is None else high
+        if isinstance(declaration.outline, Truncated):
+            low = jnp.maximum(as_array(low, "low"), fixed.pop("lower"))
+            high = jnp.minimum(as_array(high, "high"), fixed.pop("upper"))
+        else:
+            declaration = combinators.truncated(declaration)
+        family = self.tree_unflatten((declaration, self.dim), [fixed])
+        family.tables = self.tables
+        return family.given(lower=low, upper=high)
+
+    def transformed(
+        self,
+        forward: Function,
+        inverse: Function,
+        *,
+        name: str | None = None,
+        support: Set | Function | None = None,
+        log_jacobian: Function | None = None,
+        rename: Mapping[str, str] | None = None,
+        **hooks: Any,
+    ) -> Family:
+        """The family of Y = forward(X), for a bijection with no parameters.
+
+        Args:
+            forward: From x to y.
+            inverse: From y to x.
+            name: For messages and tables.
+            support: The set of y. That of a scalar is found if it is left out.
+            log_jacobian: log |det ∂x/∂y| as a function of y. By default from autodiff.
+            rename: New names for parameters, by their old ones.
+            **hooks: Hooks to set. The fields of a `stable` form replace those derived.
+
+        >>> import expfam_jax as ef
+        >>> gumbel = ef.exponential.transformed(lambda x: -jnp.log(x), lambda y: jnp.exp(-y))
+        >>> print(f"{gumbel(rate=1.0).mean():.4f}")
+        0.5772
+        """
+        rename = dict(rename or {})
+        bijection = combinators.Bijection(forward, inverse, log_jacobian)
+        declaration = combinators.transformed(
+            self.declaration, bijection, name, support, rename, hooks
+        )
+        fixed = {rename.get(k, k): value for k, value in self.fixed.items()}
+        return self.tree_unflatten((declaration, self.dim), [fixed])
+
+    def from_unconstrained(self, u: Any) -> Distribution:
+        """The members with coordinates u, of shape `(*batch, unconstrained_size)`.
+
+        Every u gives valid parameters with finite derivatives, so u may be a network's output.
+
+        >>> import expfam_jax as ef
+        >>> print(ef.normal.from_unconstrained([2.0, 0.0]))
+        normal(loc=2.0, scale=1.0)
+        """
+        return self(**_constrained(self, as_array(u, "u")))
 
     def from_natural(self, eta: Tree) -> Distribution:
         """The members with natural parameters η, which has the structure that was declared."""
@@ -225,19 +319,22 @@ class Family:
             for name, value in values.items()
         }
 
-    def _refuse(self, valid: dict[str, Array]) -> None:
-        for name, flag in valid.items():
-            if not is_traced(flag) and not flag:
-                raise ValueError(f"{self.name}: {name} must be in {self.declaration.sets[name]}")
+    def _refuse(self, valid: dict[str, Array], dim: int | None) -> None:
+        failed = [name for name, flag in valid.items() if not is_traced(flag) and not flag]
+        sets = self.declaration.sized(dim)
+        for name in sorted(failed, key=lambda name: (name not in sets, name == _REACH)):
+            fault = f": {name} must be in {sets[name]}" if name in sets else f" needs {name}"
+            raise ValueError(self.name + fault)
 
     def _at_points(self, function: Callable[[Member, Array], Tree], x: Any) -> Tree:
-        x, declaration = as_array(x, "x"), self.declaration
-        dtype, ndim = float_type(x, *self.fixed.values()), declaration.outline.ndim
-        blank = Member.blank(declaration, dtype, self.size() or (x.shape[-1] if ndim else None))
+        declaration, outline = self.declaration, self.declaration.outline
+        x = observations(outline, x)
+        dtype = float_type(x, *self.fixed.values())
+        blank = Member.blank(declaration, dtype, self.size() or outline.dim(x.shape))
         return trees.broadcast_map(
             lambda given, x: function(blank.at(given), x),
             trees.cast((self.fixed, x), dtype),
-            (declaration.ndims(self.fixed), ndim),
+            (declaration.ndims(self.fixed), outline.ndim),
         )
 
     def _inverted(self, function: Callable[..., Params], target: Tree, name: str) -> Distribution:
@@ -260,17 +357,29 @@ def _structure(declaration: Declaration, dim: int) -> Any:
 
 @partial(jax.jit, static_argnames="gaps")
 def _valid(family: Family, values: Params, gaps: bool = False) -> dict[str, Array]:
-    """Whether all of each parameter is in its set. An array may have `gaps`: missing entries."""
+    """Whether each value is in its set, and each condition holds. `gaps` are missing entries."""
+    declaration, known = family.declaration, family.fixed | values
+    dim, ndims = family.size(values), declaration.ndims(known)
+    blank = Member(declaration, declaration.plain, float_type(*known.values()), dim, {})
 
-    def valid(set_: Set, value: Array) -> Array:
-        may_miss = gaps and value.ndim > set_.ndim
-        return trees.broadcast_map(
-            lambda one: set_.contains(one) | (jnp.isnan(one).any() & may_miss),
-            (value.astype(float_type(value)),),
-            (set_.ndim,),
-        ).all()
+    def every(test: Callable[[Params], Tree], names: Any) -> Tree:
+        def one(values: Params) -> Tree:
+            may_miss = [v for k, v in values.items() if gaps and known[k].ndim > ndims[k]]
+            return jax.tree.map(lambda flag: flag | ~trees.present(may_miss), test(values))
 
-    return {name: valid(family.declaration.sets[name], value) for name, value in values.items()}
+        chosen = {name: known[name].astype(float_type(known[name])) for name in names}
+        flags = trees.broadcast_map(one, (chosen,), (declaration.ndims(chosen),))
+        return jax.tree.map(jnp.all, flags)
+
+    valid = {n: every(lambda v, n=n: blank.sets[n].contains(v[n]), [n]) for n in values}
+    if declaration.requires:
+        valid |= every(lambda v: blank.at(trees.cast(v, blank.dtype)).conditions(), known)
+    return valid
+
+
+@jax.jit
+def _constrained(family: Family, u: Array) -> Params:
+    return unconstrained.to_params(family.declaration, family.params, family.size(), u)
 
 
 @jax.jit
@@ -284,7 +393,10 @@ def _build(family: Family, params: Params) -> tuple[Family, Params, dict[str, Ar
         value = values[name] if values[name].dtype.kind == "f" else values[name].astype(dtype)
         values[name] = value[(None,) * (rank + ndim - value.ndim)]
     fixed = {name: values.pop(name) for name in family.fixed}
-    return family.replace(fixed, family.dim), values, _valid(family, values)
+    family, valid = family.replace(fixed, family.dim), _valid(family, values)
+    if declaration.numerical:
+        valid[_REACH] = within_reach(Distribution(family, values))
+    return family, values, valid
 
 
 @partial(jax.jit, static_argnums=0)

@@ -69,7 +69,9 @@ class Problem:
     @property
     def decided_by_hooks(self) -> bool:
         """Whether the hooks tell the datasets that have no maximum."""
-        return self.inverts or (self.whole and self.hooks and bool(self.blank.declaration.guess))
+        declaration = self.blank.declaration
+        trusted = declaration.guess and not declaration.numerical
+        return self.inverts or (self.whole and self.hooks and bool(trusted))
 
     @property
     def full(self) -> bool:
@@ -111,13 +113,11 @@ class Problem:
         member, inside = member.at(found), member.at(found).interior(exact)
         rest = [name for name in self.free if name not in map(declaration.first, exact)]
         hooked = [name for name in rest if name in map(declaration.first, found)]
-        start = {
-            name: declaration.sets[name].origin(member.dim or 0, member.dtype) for name in rest
-        }
+        start = {name: member.sets[name].origin(member.dim or 0, member.dtype) for name in rest}
         if rest and not found:
             start = self._where_defined(summary, start)
         for name in hooked:
-            set_, value = declaration.sets[name], member[name]
+            set_, value = member.sets[name], member[name]
             usable = set_.interior(value)
             edge = self.whole & ~usable & (set_.contains(value) | jnp.isinf(value).any())
             start[name] = jnp.where(usable | edge, value, start[name])
@@ -152,7 +152,7 @@ class Problem:
             params, status = self.maximize(
                 lambda *at: jax.vmap(propose)(summary, exact, *at), start, wanted, inside, self.full
             )
-            if self.blank.form is self.blank.declaration.plain and unknowns > 1:
+            if self.blank.rough and unknowns > 1:
                 # Past this, the cubes of η in a textbook ∇²A vanish without a sign.
                 most = float(jnp.finfo(self.blank.dtype).max) ** (1 / 3)
                 eta = jax.vmap(lambda *a: self.member(*a).natural())(summary, exact | params)
@@ -176,7 +176,7 @@ class Problem:
             start,
             wanted & inside,
             newton=newton,
-            wary=not (blank.form.pivot and newton),
+            wary=blank.declaration.numerical or not (blank.form.pivot and newton),
         )
         # Counts carry no rounding, so a maximum that rounding alone would move is on the edge.
         unresolved = (noise > 0.03) & blank.declaration.outline.discrete
@@ -190,7 +190,7 @@ class Problem:
 
         def one(params: Params, status: Array) -> Params:
             edge = blank.at(params if self.decided_by_hooks else blank.chart(params).snap(params))
-            sets = blank.declaration.sets
+            sets = blank.sets
             closed = [name for name in params if sets[name].has_edge]
             kept = (status == Status.BOUNDARY) & edge.valid() & ~edge.interior(closed)
             other = trees.where(kept, edge.values, np.nan) if closed else np.nan

@@ -1,7 +1,8 @@
 """One member of a family, in one form, with no batch axes: where the declaration is called."""
 
 import dataclasses
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import jax
@@ -10,21 +11,25 @@ from jax import Array, lax
 
 from expfam_jax import statistics, trees
 from expfam_jax.core.declaration import Declaration, Form, Function, arguments
-from expfam_jax.sets import Set
+from expfam_jax.integrals import table
+from expfam_jax.integrals.domain import Domain
+from expfam_jax.integrals.panel import Integrand
+from expfam_jax.sets import Circle, Interval, Set
 from expfam_jax.solvers.linalg import Linear
 from expfam_jax.solvers.scoring import Chart, Local
 from expfam_jax.trees import Params, Shape, Tree
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Member:
     """A declaration bound to the values known so far: parameters in any spelling, and a pivot."""
 
-    declaration: Declaration
-    form: Form
-    dtype: Any
-    dim: int | None
-    values: Params = dataclasses.field(hash=False)
+    declaration: Declaration = field(metadata={"static": True})
+    form: Form = field(metadata={"static": True})
+    dtype: Any = field(metadata={"static": True})
+    dim: int | None = field(metadata={"static": True})
+    values: Params = field(hash=False)
 
     @classmethod
     def blank(cls, declaration: Declaration, dtype: Any, dim: int | None) -> Self:
@@ -32,6 +37,24 @@ class Member:
         if dim is None and declaration.needs_dim:
             raise ValueError(f"{declaration.name} needs its size: use .given(dim=...)")
         return cls(declaration, declaration.plain, dtype, dim, {})
+
+    @property
+    def sets(self) -> dict[str, Set]:
+        return self.declaration.sized(self.dim)
+
+    @property
+    def rough(self) -> bool:
+        """Whether its formulas are the textbook ones, which may cancel or overflow."""
+        return self.form is self.declaration.plain
+
+    def parts(self) -> dict[str, "Member"]:
+        """The independent parts of a joint family's member, in the plain form."""
+        return {
+            name: Member.blank(part, self.dtype, dim or self.dim).at(
+                {k: self.values[f"{name}_{k}"] for k in part.sets if f"{name}_{k}" in self.values}
+            )
+            for name, part, dim in self.declaration.parts
+        }
 
     def knows(self, name: str) -> bool:
         first = self.declaration.first
@@ -75,20 +98,29 @@ class Member:
 
     def origin(self) -> Self:
         """An ordinary member, in the plain form."""
-        sets = self.declaration.params
+        sets = self.chart(self.declaration.params)
         return self.plain().at({n: s.origin(self.dim or 0, self.dtype) for n, s in sets.items()})
 
     def params(self) -> Params:
         return {k: v for k, v in self.values.items() if k in self.declaration.sets}
 
+    def conditions(self) -> dict[str, Array]:
+        """Whether each declared condition holds, of those that the known values settle."""
+        return {
+            text: self.call(condition).all()
+            for text, condition in self.declaration.requires.items()
+            if all(map(self.knows, arguments(condition, 0)))
+        }
+
     def valid(self) -> Array:
-        return trees.every(self.declaration.sets[k].contains(v) for k, v in self.params().items())
+        members = [self.sets[name].contains(value) for name, value in self.params().items()]
+        return trees.every([*members, *self.conditions().values()])
 
     def interior(self, names: Any) -> Array:
-        return trees.every(self.declaration.sets[name].interior(self[name]) for name in names)
+        return trees.every(self.sets[name].interior(self[name]) for name in names)
 
     def chart(self, names: Any) -> Chart:
-        return Chart({name: self.declaration.sets[name] for name in names})
+        return Chart({name: self.sets[name] for name in names})
 
     def support(self) -> Set:
         support = self.declaration.support
@@ -101,13 +133,50 @@ class Member:
         return self.call(self.form.natural)
 
     def statistics(self, x: Array) -> Tree:
-        return self.call(self.form.statistics, x)
+        return self.call(self.form.statistics, self.declaration.outline.split(x))
 
     def log_base(self, x: Array) -> Array:
-        return jnp.sum(self.call(self.form.log_base, x))
+        return jnp.sum(self.call(self.form.log_base, self.declaration.outline.split(x)))
 
     def log_partition(self, eta: Tree) -> Array:
-        return self.call(self.form.log_partition, eta)
+        if self.form.log_partition:
+            return self.call(self.form.log_partition, eta)
+        return _log_partition(self, eta)
+
+    def integrand(self, eta: Tree) -> Integrand:
+        """η·T(x) + log h(x), and the size of its terms."""
+
+        def function(x: Array) -> tuple[Array, Array]:
+            t, log_base = self.statistics(x), self.log_base(x)
+            size = statistics.inner(*jax.tree.map(abs, (eta, t))) + abs(log_base)
+            return statistics.inner(eta, t) + log_base, size
+
+        return function
+
+    def domain(self) -> Domain:
+        """The range of a scalar X. A circle is cut opposite the value `middle`, or else at ±π."""
+        support = self.support()
+        if isinstance(support, Circle):
+            middle = self.values.get("middle", 0.0)
+            support = Interval(middle - math.pi, middle + math.pi)
+        return Domain.of(support, self.dtype)
+
+    def search(self, eta: Tree) -> table.Table:
+        """Where the mass of a scalar X lies."""
+        return _search(*lax.stop_gradient((self, eta)))
+
+    def rule(self, eta: Tree) -> table.Rule:
+        """Points of a scalar or finite support, with masses exp(η·T + log h)."""
+        if not self.event_shape():
+            return table.rule(self.integrand(eta), self.domain(), self.search(eta))
+        support = self.support()
+        if (points := support.listed(self.dim or 0, self.dtype)) is None:
+            raise NotImplementedError(
+                f"{self.declaration.name}: this needs an integral over a vector, and only scalar "
+                "or finite supports are covered. Declare log_partition for the density, affine= "
+                "or marginal= for moments and entropy, and sampler= for draws"
+            )
+        return table.enumerated(self.integrand(eta), points, jax.vmap(support.contains)(points))
 
     def moments(self, eta: Tree) -> tuple[Tree, Linear]:
         """∇A, and ∇²A as a linear function."""
@@ -124,7 +193,8 @@ class Member:
 
     def coordinates(self, x: Array) -> Tree:
         """What a pivot for data describes."""
-        return self.call(self.form.coordinates, x) if self.form.coordinates else x
+        parts = self.declaration.outline.split(x)
+        return self.call(self.form.coordinates, parts) if self.form.coordinates else parts
 
     def local(self, params: Params, t: Tree = None) -> Local:
         """The log-likelihood of mean statistics t near `params`, in steps of those parameters."""
@@ -153,10 +223,23 @@ class Member:
                 + f". Vectors have length {self.dim} here; .given(dim=...) sets that"
                 * bool(self.dim)
             )
+        if not self.form.log_partition:
+            return eta
         value = jax.eval_shape(lambda eta: self.origin().log_partition(eta), eta)
         if getattr(value, "shape", None) != ():
             raise TypeError(f"{name}: log_partition must return one number")
         return eta
+
+
+# These two are compiled functions so that each is traced once, however often A is called.
+@jax.jit
+def _search(member: Member, eta: Tree) -> table.Table:
+    return table.search(member.integrand(eta), member.domain())
+
+
+@jax.jit
+def _log_partition(member: Member, eta: Tree) -> Array:
+    return member.rule(eta).log_total()
 
 
 def hook(member: Member, function: Function | None, t: Tree) -> Params:

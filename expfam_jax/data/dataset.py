@@ -11,6 +11,7 @@ import numpy as np
 
 from expfam_jax.arrays import as_array, as_table, float_type, is_traced
 from expfam_jax.core.family import Family
+from expfam_jax.core.observations import observations
 from expfam_jax.data import groups
 
 
@@ -72,7 +73,7 @@ def read(
     labels, ids = NO_LABELS, None
     if not isinstance(x, np.ndarray | jax.Array) or by is not None or weights is not None:
         axis, labels = _table_rules(family, axis, x, weights, by)
-    x = as_array(x, "x", own=True)
+    x = observations(family.declaration.outline, x, own=True)
     if weights is not None:
         weights = as_array(weights, "weights", own=True)
         if not is_traced(weights) and ((host := np.asarray(weights)) < 0).any():

@@ -40,7 +40,7 @@ class Frame:
         if rank < 1:
             wanted = f"(*batch, n{', d' * outline.ndim})"
             raise ValueError(f"x has shape {shape}, but {family.name} needs {wanted}")
-        dim = family.size() or (shape[-1] if 0 in outline.shape(0) else None)
+        dim = family.size() or outline.dim(shape)
         if shape[rank:] != outline.shape(dim or 0) or 0 in shape[rank:]:
             raise ValueError(f"x has shape {shape}, but must end in {outline.shape(dim or 1)}")
         axis = _observation_axis(data, rank)

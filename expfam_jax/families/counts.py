@@ -3,11 +3,20 @@
 import jax.numpy as jnp
 from jax import Array
 
-from expfam_jax import sets
+from expfam_jax import random, sets
 from expfam_jax.core.declaration import Affine, Form, Spelling
 from expfam_jax.core.family import Family
 from expfam_jax.families.finite import both_log_probs, log_multinomial, possible
-from expfam_jax.special import expm1, log, log1mexp, log_gamma, log_poisson, log_ratio
+from expfam_jax.special import (
+    expm1,
+    log,
+    log1mexp,
+    log_beta_tails,
+    log_gamma,
+    log_gamma_tails,
+    log_poisson,
+    log_ratio,
+)
 
 _SUCCESS = sets.Interval(0, 1, closed=(False, True))
 
@@ -28,8 +37,15 @@ poisson = Family(
     ),
     inverse=lambda t: {"rate": t},
     affine=Affine(x=lambda t: t),
+    sampler=lambda key, rate: random.poisson(key, rate),
+    log_tails=lambda x, rate: log_gamma_tails(x + 1, rate)[::-1],
 )
 """The number of events that occur independently, at `rate` on average."""
+
+
+def _log_failure(mean: Array) -> Array:
+    return both_log_probs(-log(mean))[1]
+
 
 geometric = Family(
     name="geometric",
@@ -40,15 +56,20 @@ geometric = Family(
             set=sets.nonnegative,
             to=lambda mean: 1 / (1 + mean),
             back=lambda prob: (1 - prob) / prob,
+            wide=True,
         )
     },
     support=sets.counts,
-    natural=lambda mean: both_log_probs(-log(mean))[1],
+    natural=_log_failure,
     statistics=lambda x: x,
     log_partition=lambda eta: -log1mexp(eta),
     parameters=lambda eta: {"mean": 1 / expm1(-eta)},
     inverse=lambda t: {"mean": t},
     affine=Affine(x=lambda t: t),
+    sampler=lambda key, mean: jnp.floor(
+        random.exponential(key, (), mean.dtype) / -_log_failure(mean)
+    ),
+    log_tails=lambda x, mean: (log1mexp(log_sf := (x + 1) * _log_failure(mean)), log_sf),
 )
 """The failures before the first success, which has probability `prob`. Also takes `mean`."""
 
@@ -65,6 +86,11 @@ def _log_partition(eta: tuple[Array, Array], size: Array, pivot: Array) -> Array
     return -size * jnp.where(near, jnp.log1p(change), eta[0])
 
 
+def _mixed_poisson(key: Array, size: Array, mean: Array) -> Array:
+    first, second = random.keys(key, 2)
+    return random.poisson(second, random.gamma(first, size) / size * mean)
+
+
 negative_binomial = Family(
     name="negative_binomial",
     params={"size": sets.positive, "prob": _SUCCESS},
@@ -74,6 +100,7 @@ negative_binomial = Family(
             set=sets.nonnegative,
             to=lambda size, mean: size / (size + mean),
             back=lambda size, prob: size * (1 - prob) / prob,
+            wide=True,
         )
     },
     support=sets.counts,
@@ -94,5 +121,7 @@ negative_binomial = Family(
     ),
     inverse=lambda t: {"mean": t[1]},
     affine=Affine(x=lambda t: t[1]),
+    sampler=_mixed_poisson,
+    log_tails=lambda x, size, prob, mean: log_beta_tails(size, x + 1, prob, mean / (size + mean)),
 )
 """The failures before success number `size`, as in SciPy. Also takes `mean` for `prob`."""

@@ -9,7 +9,7 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
-from expfam_jax import sets
+from expfam_jax import random, sets
 from expfam_jax.core.declaration import Affine, Form
 from expfam_jax.core.family import Family
 from expfam_jax.families.gamma import Pair
@@ -79,6 +79,7 @@ von_mises = Family(
         "loc": sets.circle.from_unconstrained(pivot + jnp.arctan2(t[1], 1 + t[0]))
     },
     guess=_angle_guess,
+    sampler=lambda key, loc, concentration: loc + random.von_mises(key, concentration),
 )
 """Density ∝ exp(concentration · cos(x − loc)). Moments are of the angle within π of `loc`."""
 
@@ -129,5 +130,8 @@ von_mises_fisher = Family(
     inverse=lambda t, concentration=None: {"direction": _unit(t[1])},
     guess=_guess,
     affine=Affine(x=lambda t: t[1]),
+    sampler=lambda key, direction, concentration: random.von_mises_fisher(
+        key, _unit(direction), concentration
+    ),
 )
 """Density ∝ exp(concentration · direction·x) on the unit sphere."""

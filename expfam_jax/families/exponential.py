@@ -1,13 +1,26 @@
 """The exponential, and the families that are an exponential in some function of x."""
 
+import math
+
 import jax.numpy as jnp
 from jax import Array
 
-from expfam_jax import sets
+from expfam_jax import random, sets
 from expfam_jax.core.declaration import Affine, Form
 from expfam_jax.core.family import Family
-from expfam_jax.special import divide, log_gamma, log_ratio
+from expfam_jax.special import divide, log1mexp, log_gamma, log_ratio
 from expfam_jax.trees import Tree
+
+
+def standard_tails(log_y: Array) -> tuple[Array, Array]:
+    """The log cdf and log sf of the exponential of rate 1, from log y, since y may underflow."""
+    y, small = jnp.exp(log_y), log_y < -30
+    return jnp.where(small, log_y - y / 2, log1mexp(jnp.where(small, -1, -y))), -y
+
+
+def standard_quantile(p: Array, q: Array) -> Array:
+    return -jnp.where(p < q, jnp.log1p(-jnp.where(p < q, p, 0)), jnp.log(q))
+
 
 exponential = Family(
     name="exponential",
@@ -19,8 +32,19 @@ exponential = Family(
     parameters=lambda eta: {"rate": -eta},
     inverse=lambda t: {"rate": 1 / t},
     affine=Affine(x=lambda t: t),
+    sampler=lambda key, rate: divide(random.exponential(key, (), rate.dtype), rate),
+    log_tails=lambda x, rate: standard_tails(log_ratio(x, 1) + log_ratio(rate, 1)),
+    quantile=lambda p, q, rate: divide(standard_quantile(p, q), rate),
 )
 """Density rate · exp(−rate · x)."""
+
+
+def _times_exp(scale: Array, log: Array) -> Array:
+    """scale · exp(log), held at the largest float where it would overflow and spoil derivatives."""
+    most = math.log(jnp.finfo(log.dtype).max) - 1e-4 - jnp.log(scale)
+    half = jnp.exp(jnp.where(log < most, log, most) / 2)
+    return scale * half * half
+
 
 pareto = Family(
     name="pareto",
@@ -36,6 +60,11 @@ pareto = Family(
         log_x=lambda t, minimum: t + jnp.log(minimum),
         log_base=lambda t, minimum: -t - jnp.log(minimum),
     ),
+    log_tails=lambda x, minimum, shape: (
+        log1mexp(log_sf := -shape * log_ratio(x, minimum)),
+        log_sf,
+    ),
+    quantile=lambda p, q, minimum, shape: _times_exp(minimum, standard_quantile(p, q) / shape),
 )
 """P(X > x) = (minimum / x)^shape."""
 
@@ -84,8 +113,17 @@ weibull = Family(
         log_x=lambda t, shape, pivot: t[0] / shape + jnp.log(pivot),
         log_base=lambda t, shape, pivot: log_ratio(shape, pivot) - t[0] / shape,
     ),
+    log_tails=lambda x, shape, scale: standard_tails(shape * log_ratio(x, scale)),
+    quantile=lambda p, q, shape, scale: _times_exp(scale, jnp.log(standard_quantile(p, q)) / shape),
 )
 """P(X > x) = exp(−(x / scale)^shape)."""
+
+
+def _laplace_tails(x: Array, loc: Array, scale: Array) -> tuple[Array, Array]:
+    above = x > loc
+    small = divide(jnp.where(above, loc - x, x - loc), scale) - math.log(2)
+    return jnp.where(above, log1mexp(small), small), jnp.where(above, small, log1mexp(small))
+
 
 laplace = Family(
     name="laplace",
@@ -104,5 +142,9 @@ laplace = Family(
     ),
     inverse=lambda t: {"scale": t[0] + t[1]},
     affine=Affine(x=lambda t, loc: loc + (t[0] - t[1])),
+    log_tails=_laplace_tails,
+    quantile=lambda p, q, loc, scale: (
+        loc + scale * jnp.where(p < q, jnp.log(2 * p), -jnp.log(2 * q))
+    ),
 )
 """Density exp(−|x − loc| / scale) / (2 scale)."""

@@ -8,11 +8,12 @@ import math
 import jax.numpy as jnp
 from jax import Array, lax
 
-from expfam_jax import sets
+from expfam_jax import random, sets
 from expfam_jax.core.declaration import Affine, Form, Spelling
 from expfam_jax.core.family import Family
 from expfam_jax.special import (
     log,
+    log_beta_tails,
     log_gamma,
     log_mean_exp,
     log_poisson,
@@ -28,12 +29,14 @@ _LOGIT = Spelling(
     set=sets.extended_real,
     to=lambda logit: sigmoid(logit),
     back=lambda prob: log_ratio(prob, 1 - prob),
+    wide=True,
 )
 _LOGITS = Spelling(
     of="probs",
     set=sets.logits,
     to=lambda logits: jnp.exp(_log_probs(logits)),
     back=lambda probs: log(probs),
+    wide=True,
 )
 
 
@@ -73,6 +76,17 @@ def others(parts: Array) -> Array:
     return jnp.pad(before, (1, 0)) + jnp.pad(after, (0, 1))
 
 
+def _label_tails(x: Array, logits: Array) -> tuple[Array, Array]:
+    """The log-probabilities of the labels up to x and of the rest, from the odds between them."""
+    below, floor = jnp.arange(len(logits), dtype=x.dtype) <= x, -1e30
+    shifted = jnp.maximum(logits - lax.stop_gradient(logits.max()), floor)
+    odds = logsumexp(jnp.where(below, shifted, floor)) - logsumexp(jnp.where(below, floor, shifted))
+    lower, upper = both_log_probs(
+        jnp.where(abs(odds) < -floor / 2, odds, lax.stop_gradient(odds) * jnp.inf)
+    )
+    return lower, upper
+
+
 bernoulli = Family(
     name="bernoulli",
     params={"prob": sets.unit_interval},
@@ -90,6 +104,8 @@ bernoulli = Family(
     ),
     inverse=lambda t: {"logit": log_ratio(*t)},
     affine=Affine(x=lambda t: t[0]),
+    sampler=lambda key, logit: random.logistic(key, (), logit.dtype) < logit,
+    log_tails=lambda x, logit: tuple(both_log_probs(-logit)),
 )
 """1 with probability `prob`, else 0. Also takes `logit`."""
 
@@ -115,6 +131,10 @@ binomial = Family(
     ),
     inverse=lambda t: {"logit": log_ratio(*t)},
     affine=Affine(x=lambda t: t[0]),
+    sampler=lambda key, trials, logit: random.binomial(key, trials, logit),
+    log_tails=lambda x, trials, prob, logit: log_beta_tails(
+        trials - x, x + 1, sigmoid(-logit), prob
+    ),
 )
 """The successes in `trials` Bernoulli trials."""
 
@@ -135,6 +155,8 @@ categorical = Family(
     ),
     inverse=lambda t: {"probs": t / t.sum()},
     affine=Affine(x=lambda t: jnp.sum(t * jnp.arange(len(t), dtype=t.dtype))),
+    sampler=lambda key, logits: random.categorical(key, logits),
+    log_tails=_label_tails,
 )
 """The label k, from 0 to K − 1, with probability `probs[k]`. Also takes `logits`."""
 
@@ -162,5 +184,6 @@ multinomial = Family(
         binomial,
         lambda trials, probs: {"trials": trials, "logit": log_ratio(probs, others(probs))},
     ),
+    sampler=lambda key, trials, logits: random.multinomial(key, trials, logits),
 )
 """The count of each label in `trials` categorical trials."""

@@ -6,10 +6,17 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
-from expfam_jax import sets
+from expfam_jax import random, sets
 from expfam_jax.core.declaration import Affine, Form, Spelling
 from expfam_jax.core.family import Family
-from expfam_jax.special import deviance, log1pmx, log_gamma, log_gamma_remainder, log_ratio
+from expfam_jax.special import (
+    deviance,
+    log1pmx,
+    log_gamma,
+    log_gamma_remainder,
+    log_gamma_tails,
+    log_ratio,
+)
 from expfam_jax.trees import Params, Tree
 
 Pair = tuple[Array, Array]
@@ -101,6 +108,8 @@ gamma = Family(
     ),
     guess=_guess,
     affine=_AFFINE,
+    sampler=lambda key, shape, rate: random.gamma(key, shape) / rate,
+    log_tails=lambda x, shape, rate: log_gamma_tails(shape, rate * x),
 )
 """Density ∝ x^(shape − 1) exp(−rate · x). Also takes `scale`, which is 1 / rate."""
 
@@ -132,5 +141,7 @@ chi_squared = Family(
     ),
     guess=lambda t, pivot: {"df": 2 * _guess_shape(t, pivot / 2)},
     affine=_AFFINE,
+    sampler=lambda key, df: 2 * random.gamma(key, df / 2),
+    log_tails=lambda x, df: log_gamma_tails(df / 2, x / 2),
 )
 """The sum of the squares of `df` standard normals."""

@@ -3,11 +3,11 @@
 import jax.numpy as jnp
 from jax import Array
 
-from expfam_jax import sets
+from expfam_jax import random, sets
 from expfam_jax.core.declaration import Affine, Form
 from expfam_jax.core.family import Family
 from expfam_jax.families.normal import LOG_ROOT_2PI
-from expfam_jax.special import divide, log_ratio
+from expfam_jax.special import divide, log_inverse_gaussian_tails, log_ratio
 from expfam_jax.trees import Tree
 
 
@@ -47,5 +47,7 @@ inverse_gaussian = Family(
     ),
     inverse=_inverse,
     affine=Affine(x=lambda t, pivot: pivot + pivot * (t[1] - t[2])),
+    sampler=lambda key, mean, shape: random.inverse_gaussian(key, mean, shape),
+    log_tails=lambda x, mean, shape: log_inverse_gaussian_tails(x, mean, shape),
 )
 """Density ∝ x^(−3/2) exp(−shape (x − mean)² / (2 mean² x))."""

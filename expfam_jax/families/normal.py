@@ -10,11 +10,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from expfam_jax import sets
+from expfam_jax import random, sets
 from expfam_jax.core.declaration import Affine, Form
 from expfam_jax.core.family import Family
 from expfam_jax.families.gamma import Pair
-from expfam_jax.special import divide, log_ratio
+from expfam_jax.special import divide, log_normal_tails, log_ratio, normal_quantile
 from expfam_jax.statistics import Outer, pack, unpack
 from expfam_jax.trees import Params, Tree
 
@@ -99,6 +99,9 @@ normal = Family(
     ),
     inverse=_inverse,
     affine=Affine(x=_x),
+    sampler=lambda key, loc, scale: loc + scale * random.normal(key, (), loc.dtype),
+    log_tails=lambda x, loc, scale: log_normal_tails(divide(x - loc, scale)),
+    quantile=lambda p, q, loc, scale: loc + scale * normal_quantile(p, q),
 )
 """The normal with mean `loc` and standard deviation `scale`."""
 
@@ -109,26 +112,13 @@ def _log_statistics(x: Array, pivot: Pair) -> Pair:
     return _statistics(log_ratio(x, near), (pivot[0] - log_ratio(near, 1), pivot[1]))
 
 
-lognormal = Family(
+lognormal = normal.transformed(
+    jnp.exp,
+    jnp.log,
     name="lognormal",
-    params={"loc": sets.real, "scale": sets.positive},
     support=sets.positive,
-    natural=lambda loc, scale: _natural(loc, scale),
-    statistics=lambda x: (jnp.log(x), jnp.log(x) ** 2),
-    log_base=lambda x: -LOG_ROOT_2PI - jnp.log(x),
-    log_partition=_log_partition,
-    parameters=_parameters,
-    stable=Form(
-        pivot=lambda loc, scale: (loc, scale),
-        data_pivot=_data_pivot,
-        coordinates=lambda x: jnp.log(x),
-        natural=_natural,
-        statistics=_log_statistics,
-        log_base=lambda x, pivot: -LOG_ROOT_2PI - jnp.log(pivot[1]) - jnp.log(x),
-        from_plain=lambda t: _from_plain(t),
-        screens=True,
-    ),
-    inverse=_inverse,
+    log_jacobian=lambda x: -jnp.log(x),
+    stable=Form(statistics=_log_statistics, screens=True),
     affine=Affine(
         log_x=_x, log_base=lambda t, pivot: -LOG_ROOT_2PI - jnp.log(pivot[1]) - _x(t, pivot)
     ),
@@ -202,5 +192,13 @@ multivariate_normal = Family(
     ),
     inverse=_vector_inverse,
     affine=Affine(x=_x),
+    sampler=lambda key, loc, covariance: (
+        loc
+        + jnp.matmul(
+            jnp.linalg.cholesky(covariance),
+            random.normal(key, loc.shape, loc.dtype),
+            precision="highest",
+        )
+    ),
 )
 """The normal in several dimensions, with mean `loc`."""

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from expfam_jax import sets, trees
+from expfam_jax import random, sets, trees
 from expfam_jax.core.declaration import Affine, Form
 from expfam_jax.core.family import Family
 from expfam_jax.families.finite import others, possible
 from expfam_jax.families.gamma import about, digamma_excess
-from expfam_jax.special import deviance, log_beta, log_beta_remainder
+from expfam_jax.special import deviance, log_beta, log_beta_remainder, log_beta_tails
 from expfam_jax.special.gamma import Parts, sum_parts
 from expfam_jax.trees import Tree
 
@@ -87,6 +87,8 @@ beta = Family(
         log_x=lambda t, pivot: _log_x(t, pivot)[0],
         log_base=lambda t, pivot: -sum_parts(_log_x(t, pivot)),
     ),
+    sampler=lambda key, a, b: random.beta(key, a, b),
+    log_tails=lambda x, a, b: log_beta_tails(a, b, x, 1 - x),
 )
 """Density ∝ x^(a − 1) (1 − x)^(b − 1)."""
 
@@ -110,5 +112,6 @@ dirichlet = Family(
     guess=lambda t, pivot: {"concentration": _guess(t, pivot)},
     affine=Affine(log_base=lambda t, pivot: -sum_parts(_log_x(t, pivot))),
     marginal=(beta, lambda concentration: {"a": concentration, "b": others(concentration)}),
+    sampler=lambda key, concentration: random.dirichlet(key, concentration),
 )
 """Density ∝ Π x^(concentration − 1) on the simplex. Data carry all the parts."""

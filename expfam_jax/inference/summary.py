@@ -48,8 +48,9 @@ def screen(member: Member, row: Row) -> Screened:
     present = trees.present(row)
     weight = jnp.ones((), row.x.dtype) if row.weight is None else row.weight
     bound = member.at(row.given)
-    support, sets = bound.support(), member.declaration.sets
+    support, sets = bound.support(), member.sets
     possible = trees.every(sets[name].contains(value) for name, value in row.given.items())
+    possible &= trees.every(bound.conditions().values() if row.given else ())
     possible &= support.contains(row.x) & (weight >= 0)
     used = present & possible & ((weight > 0) | support.interior(row.x))
     # What is set aside must not reach the derivatives of anything that the rest share.

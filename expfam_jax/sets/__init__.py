@@ -6,10 +6,12 @@ False 1.0
 """
 
 from expfam_jax.sets.base import Set
+from expfam_jax.sets.product import Product
 from expfam_jax.sets.scalar import (
     Circle,
     Integers,
     Interval,
+    Truncated,
     binary,
     circle,
     counts,
@@ -43,9 +45,11 @@ __all__ = [
     "Interval",
     "Logits",
     "PositiveDefinite",
+    "Product",
     "Set",
     "Simplex",
     "Sphere",
+    "Truncated",
     "Vector",
     "binary",
     "circle",

@@ -1,18 +1,21 @@
 """Sets of vectors and matrices."""
 
+import dataclasses
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from expfam_jax import special, trees
-from expfam_jax.sets.base import SLACK, Set
-from expfam_jax.sets.scalar import counts, nonnegative, positive, real, unit_interval
+from expfam_jax.sets.base import SLACK, Set, temper, untemper
+from expfam_jax.sets.scalar import Integers, counts, nonnegative, positive, real, unit_interval
 from expfam_jax.trees import Shape
+
+_MOST_LISTED = 2**20
 
 
 def _sum(x: Array) -> Array:
@@ -20,8 +23,33 @@ def _sum(x: Array) -> Array:
     return trees.add(*jnp.moveaxis(x, -1, 0)) if x.shape[-1] <= 8 else x.sum(-1)
 
 
+def _grid(low: Any, high: Any, length: int, dtype: Any) -> Array | None:
+    """Every vector of the integers from `low` to `high`, if those are finite and known."""
+    if not all(isinstance(end, int | float) and math.isfinite(end) for end in (low, high)):
+        return None
+    count = int(high - low) + 1
+    if count**length > _MOST_LISTED:
+        raise ValueError(
+            f"a support of {count}^{length} points is past the {_MOST_LISTED:,} that can be "
+            "enumerated: declare log_partition, and affine= and sampler= for moments and draws"
+        )
+    return low + jnp.indices((count,) * length, dtype).reshape(length, count**length).T
+
+
+class _Arrays(Set):
+    """A set of arrays whose axes all have length `size`, if that is stated."""
+
+    size: int | None
+
+    def shape(self, dim: int) -> Shape:
+        return super().shape(self.size or dim)
+
+    def sized(self, dim: int) -> Self:
+        return dataclasses.replace(self, size=self.size or dim)  # type: ignore[type-var]
+
+
 @dataclass(frozen=True)
-class Vector(Set):
+class Vector(_Arrays):
     """Vectors with every entry in a set of numbers, and `size` entries if that is stated."""
 
     entries: Set
@@ -52,8 +80,19 @@ class Vector(Set):
     def to_unconstrained(self, x: Any) -> Array:
         return self.entries.to_unconstrained(x)
 
-    def shape(self, dim: int) -> Shape:
-        return (self.size or dim,)
+    def from_tempered(self, u: Array) -> Array:
+        return self.entries.from_tempered(u)
+
+    def to_tempered(self, x: Array) -> Array:
+        return self.entries.to_tempered(x)
+
+    def inside(self, x: Array) -> Array:
+        return self.entries.inside(x)
+
+    def listed(self, dim: int, dtype: Any) -> Array | None:
+        if not isinstance(self.entries, Integers):
+            return None
+        return _grid(self.entries.low, self.entries.high, self.size or dim, dtype)
 
     def move(self, x: Array, step: Array) -> Array:
         return self.entries.move(x, step)
@@ -72,9 +111,10 @@ class Vector(Set):
 
 
 @dataclass(frozen=True)
-class Logits(Set):
+class Logits(_Arrays):
     """Unnormalised log-probabilities. The last is the reference for unconstrained coordinates."""
 
+    size: int | None = None
     ndim: ClassVar[int] = 1
     has_edge: ClassVar[bool] = True
 
@@ -101,9 +141,10 @@ class Logits(Set):
 
 
 @dataclass(frozen=True)
-class Simplex(Set):
+class Simplex(_Arrays):
     """Non-negative vectors that sum to 1."""
 
+    size: int | None = None
     ndim: ClassVar[int] = 1
     has_edge: ClassVar[bool] = True
 
@@ -119,6 +160,15 @@ class Simplex(Set):
     def to_unconstrained(self, x: Any) -> Array:
         return special.log_ratio(x[:-1], x[-1])
 
+    def from_tempered(self, u: Array) -> Array:
+        return self.from_unconstrained(temper(u))
+
+    def to_tempered(self, x: Array) -> Array:
+        return untemper(self.to_unconstrained(x))
+
+    def inside(self, x: Array) -> Array:
+        return positive.inside(x)
+
     def step_shape(self, shape: Shape) -> Shape:
         return logits.step_shape(shape)
 
@@ -133,10 +183,11 @@ class Simplex(Set):
 
 
 @dataclass(frozen=True)
-class Compositions(Set):
+class Compositions(_Arrays):
     """Vectors of counts that sum to `total`. Unconstrained reals map by rounding."""
 
     total: Any
+    size: int | None = None
     ndim: ClassVar[int] = 1
     discrete: ClassVar[bool] = True
 
@@ -154,6 +205,10 @@ class Compositions(Set):
     def to_unconstrained(self, x: Any) -> Array:
         return simplex.to_unconstrained(x)
 
+    def listed(self, dim: int, dtype: Any) -> Array | None:
+        first = _grid(0, self.total, (self.size or dim) - 1, dtype)
+        return None if first is None else jnp.column_stack([first, self.total - first.sum(1)])
+
     def step_shape(self, shape: Shape) -> Shape:
         return logits.step_shape(shape)
 
@@ -162,9 +217,10 @@ class Compositions(Set):
 
 
 @dataclass(frozen=True)
-class Sphere(Set):
+class Sphere(_Arrays):
     """Unit vectors. Any non-zero vector of the same length serves as unconstrained coordinates."""
 
+    size: int | None = None
     ndim: ClassVar[int] = 1
 
     def contains(self, x: Any) -> Array:
@@ -176,6 +232,17 @@ class Sphere(Set):
     def to_unconstrained(self, x: Any) -> Array:
         return jnp.asarray(x)
 
+    def from_tempered(self, u: Array) -> Array:
+        # A u too small to have a direction stands for the first axis, and can still turn from it.
+        largest = lax.stop_gradient(abs(u).max())
+        some = largest > 1e-12
+        return self.from_unconstrained(
+            u.at[0].add(jnp.where(some, 0, 1)) / jnp.where(some, largest, 1)
+        )
+
+    def unconstrained_shape(self, dim: int) -> Shape:
+        return self.shape(dim)
+
     def step_shape(self, shape: Shape) -> Shape:
         return (shape[0] - 1,)
 
@@ -186,7 +253,7 @@ class Sphere(Set):
         return self.from_unconstrained(x + flat - mirror * jnp.sum(mirror * flat) / abs(mirror[-1]))
 
     def origin(self, dim: int, dtype: Any) -> Array:
-        return self.from_unconstrained(jnp.ones(dim, dtype))
+        return self.from_unconstrained(jnp.ones(self.shape(dim), dtype))
 
     def widen(self, x: Array, error: Array) -> Array:
         return jnp.clip(x + error, -1, 1)
@@ -196,13 +263,14 @@ class Sphere(Set):
 
 
 @dataclass(frozen=True)
-class PositiveDefinite(Set):
+class PositiveDefinite(_Arrays):
     """Symmetric positive definite matrices.
 
     Coordinates are the entries of a Cholesky factor, with logarithms on its diagonal.
     A matrix that is within rounding of a singular one lies on the edge.
     """
 
+    size: int | None = None
     ndim: ClassVar[int] = 2
 
     def contains(self, x: Any) -> Array:
@@ -228,6 +296,24 @@ class PositiveDefinite(Set):
         factor = jnp.linalg.cholesky(x)
         lower = jnp.tril(factor, -1) + jnp.diag(jnp.log(jnp.diagonal(factor)))
         return lower[np.tril_indices(len(x))]
+
+    def _limits(self, u: Array) -> Array:
+        """Where tempering starts: the diagonal holds logarithms of square roots."""
+        rows, columns = np.tril_indices(math.isqrt(2 * len(u)))
+        return jnp.asarray(np.where(rows == columns, 7.5, math.exp(7.5)), u.dtype)
+
+    def from_tempered(self, u: Array) -> Array:
+        return self.inside(self.from_unconstrained(temper(u, self._limits(u))))
+
+    def to_tempered(self, x: Array) -> Array:
+        u = self.to_unconstrained(x)
+        return untemper(u, self._limits(u))
+
+    def inside(self, x: Array) -> Array:
+        x, eye = (x + x.T) / 2, jnp.eye(len(x), dtype=bool)
+        jitter = 32 * len(x) * float(jnp.finfo(x.dtype).eps)
+        raised = jnp.where(eye, positive.inside(x) * (1 + jitter), x)
+        return jnp.where(self.interior(lax.stop_gradient(x)), x, raised)
 
     def step_shape(self, shape: Shape) -> Shape:
         return (shape[0] * (shape[0] + 1) // 2,)

@@ -1,0 +1,151 @@
+"""The cdf and the quantiles of one member with a scalar support."""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from expfam_jax import special, trees
+from expfam_jax.core import derive
+from expfam_jax.core.affine import reader
+from expfam_jax.core.member import Member
+from expfam_jax.integrals import tails
+from expfam_jax.solvers import bracket
+
+
+def _lumps(member: Member) -> tails.Lumps | None:
+    """What every point's tails share, unless a hook gives them."""
+    if member.declaration.log_tails:
+        return None
+    eta = member.natural()
+    found = member.search(eta)
+    lumps = tails.Lumps.of(member.integrand(eta), member.domain(), found)
+    whole = derive.accounts_for_all(member, lumps.log_total, found.centre)
+    return lumps._replace(table=found._replace(sound=found.sound & whole))
+
+
+@partial(jax.jit, static_argnames="far")
+def _inner_tails(
+    member: Member, lumps: tails.Lumps | None, x: Array, far: bool
+) -> tuple[Array, Array]:
+    """log cdf and log sf, at an x between the ends of the support."""
+    if lumps is None:
+        return tuple(member.call(member.declaration.log_tails, x))
+    eta, domain = member.natural(), member.domain()
+    fixed, fixed_eta = lax.stop_gradient((member, eta))
+    return tails.log_tails(member.integrand(eta), fixed.integrand(fixed_eta), domain, lumps, x, far)
+
+
+def _log_tails(member: Member, x: Array) -> tuple[Array, Array]:
+    member = derive.centred(member)
+    domain, lumps = member.domain(), _lumps(member)
+    low, high = domain.ends()
+    x = jnp.floor(lax.stop_gradient(x)) if domain.discrete else x
+    inside = (x > low) & (x < high)
+    if lumps is None:
+        member, elsewhere = trees.guard(inside, member), member.support().origin(0, member.dtype)
+    else:
+        elsewhere = lumps.table.centre
+    inner = _inner_tails(member, lumps, jnp.where(inside, x, lax.stop_gradient(elsewhere)), True)
+    spoiled = (
+        jnp.where(jnp.isnan(x), x, 0)
+        if lumps is None
+        else jnp.where(jnp.isnan(x) | ~lumps.table.sound, jnp.nan, 0)
+    )
+    outer = jnp.where(x >= high, 0, -jnp.inf), jnp.where(x >= high, -jnp.inf, 0)
+    return trees.where(
+        inside,
+        inner,
+        trees.cast(jax.tree.map(lambda a: a + lax.stop_gradient(spoiled), outer), member.dtype),
+    )
+
+
+def log_cdf(member: Member, x: Array) -> Array:
+    return _log_tails(member, x)[0]
+
+
+def log_sf(member: Member, x: Array) -> Array:
+    return _log_tails(member, x)[1]
+
+
+def cdf(member: Member, x: Array) -> Array:
+    return jnp.exp(log_cdf(member, x))
+
+
+def _guess(member: Member, p: Array, q: Array, ends: tuple[Array, Array]) -> Array:
+    """The quantile of a normal with the mean and variance of x or of log x, if A gives those."""
+    read = reader(member, "x")
+    if not (either := read or reader(member, "log_x")):
+        return member.support().origin(0, member.dtype)
+    mean_t, hessian = member.moments(member.natural())
+    centre, direction = jax.value_and_grad(either)(mean_t)
+    step = jnp.sqrt(trees.dot(direction, hessian(direction))) * special.normal_quantile(p, q)
+    if not read:
+        centre = jnp.exp(centre)
+        step *= centre
+    return bracket.advance(centre, step, *ends)
+
+
+def invert(member: Member, p: Array, q: Array, far: bool) -> Array:
+    """The quantile with probabilities p and q on its two sides, neither of which is 0."""
+    if member.declaration.quantile:
+        return member.call(member.declaration.quantile, p, q)
+    member = derive.centred(member)
+    domain, lumps = member.domain(), _lumps(member)
+    fixed, fixed_lumps, *shares = lax.stop_gradient((member, lumps, p, q))
+    ends, eta = lax.stop_gradient(domain.ends()), fixed.natural()
+    log_total = fixed_lumps.log_total if fixed_lumps else fixed.log_partition(eta)
+    start = fixed_lumps.near(shares[0]) if fixed_lumps else _guess(fixed, *shares, ends)
+
+    def evaluate(x: Array) -> tuple[Array, Array, Array]:
+        return *_inner_tails(fixed, fixed_lumps, x, far), fixed.integrand(eta)(x)[0] - log_total
+
+    root = bracket.reach(evaluate, *shares, start, ends, domain.discrete)
+    if domain.discrete:
+        return root
+
+    def miss(x: Array) -> Array:
+        below, above = _inner_tails(member, lumps, x, far)
+        return below - above - (jnp.log(p) - jnp.log(q))
+
+    # A quantile that has underflowed onto an end of the support stays there.
+    inner = (root > ends[0]) & (root < ends[1]) & (abs(root) < jnp.finfo(root.dtype).max)
+    smooth = lax.custom_root(
+        miss,
+        jnp.where(
+            inner,
+            root,
+            fixed_lumps.table.centre if fixed_lumps else fixed.support().origin(0, root.dtype),
+        ),
+        lambda _, x: x,
+        lambda slope, y: special.divide(
+            y, jnp.maximum(slope(jnp.ones_like(y)), jnp.finfo(y.dtype).tiny)
+        ),
+    )
+    return jnp.where(inner, smooth, root)
+
+
+def quantile(member: Member, p: Array) -> Array:
+    inner = (p > 0) & (p < 1)
+    share = jnp.where(inner, p, 0.5)
+    domain = derive.centred(member).domain()
+    low, high = domain.ends()
+    x = jnp.where(
+        inner,
+        invert(member, share, 1 - share, far=True),
+        jnp.where(p == 0, low + int(domain.discrete), high),
+    )
+    return jnp.where((p >= 0) & (p <= 1), lax.stop_gradient(x) if domain.discrete else x, jnp.nan)
+
+
+FUNCTIONS = cdf, log_cdf, log_sf, quantile
+
+
+def integrates(member: Member, function: Callable) -> bool:
+    """Whether one of these functions takes a numerical integral for this family."""
+    declaration = member.declaration
+    if function is quantile and declaration.quantile:
+        return False
+    return not declaration.log_tails or (function is quantile and declaration.numerical)

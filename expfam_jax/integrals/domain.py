@@ -1,0 +1,182 @@
+"""The range of an integral: where its anchors lie, where floats give out, and how its ends move."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from expfam_jax import sets
+from expfam_jax.arrays import is_traced
+from expfam_jax.integrals import panel
+from expfam_jax.integrals.panel import ORDER, Integrand
+from expfam_jax.sets.scalar import is_infinite
+
+
+class End(NamedTuple):
+    """What lies past the last floats on one side, taken to follow the power law seen there.
+
+    The points are the outermost and two more, evenly spaced in log distance from the anchor.
+    """
+
+    points: Array
+    anchor: Array
+
+    @classmethod
+    def at(cls, x: Array, anchor: Array, outwards: Any) -> Self:
+        """The end past x, which lies further from the anchor if `outwards`, and else nearer."""
+        # A long baseline beats rounding, but floats near any anchor other than 0 leave no room.
+        ratio = jnp.where(outwards, 2.0**-16, jnp.where(anchor == 0, 2.0**16, 2)).astype(x.dtype)
+        return cls(anchor + (x - anchor) * jnp.stack([jnp.ones_like(x), ratio, ratio**2]), anchor)
+
+    def log_mass(self, values: Array) -> tuple[Array, Array]:
+        """From the log integrand at the points: the log mass, and its relative error."""
+        logs = jnp.log(abs(self.points - self.anchor))
+        slopes = jnp.diff(values + logs) / abs(jnp.diff(logs))
+        falls, there = slopes[0] > 0, values[0] > -jnp.inf
+        slope = jnp.where(falls, slopes[0], jnp.finfo(values.dtype).eps)
+        error = jnp.where(falls, jnp.minimum(abs(slopes[1] / slope - 1), 1), 1)
+        return values[0] + logs[0] - jnp.log(slope), jnp.where(there & (error < 1), error, 1)
+
+
+def _drift(bound: Any) -> Any:
+    """Zero, with the derivatives of the bound."""
+    return bound - lax.stop_gradient(bound) if is_traced(bound) else 0
+
+
+@dataclass(frozen=True)
+class Domain:
+    """The part from `lower` to `upper` of a set that runs from `low` to `high`.
+
+    An end of the set that is infinite is None, and so is a cut that is not made. For integers the
+    upper ends are one past the last.
+
+    Panels stay where they are under differentiation. The set's own ends, where the integrand may be
+    singular, carry the integrand along with them. A cut moves by adding a sliver of no width.
+    """
+
+    low: Any
+    high: Any
+    lower: Any
+    upper: Any
+    discrete: bool
+    dtype: Any
+
+    @classmethod
+    def of(cls, support: Any, dtype: Any) -> Self:
+        cut = isinstance(support, sets.Truncated)
+        whole = support.whole if cut else support
+        low, high = (None if is_infinite(end) else end for end in (whole.low, whole.high))
+        lower, upper = (support.lower, support.upper) if cut else (None, None)
+        if support.discrete:
+            high = None if high is None else high + 1
+            lower, upper = (jnp.ceil(lower), jnp.floor(upper) + 1) if cut else (None, None)
+        return cls(low, high, lower, upper, support.discrete, dtype)
+
+    def _fixed(self, value: Any, default: float) -> Array:
+        return lax.stop_gradient(jnp.asarray(default if value is None else value, self.dtype))
+
+    def clip(self, x: Array) -> Array:
+        """x, or the nearest point of the domain that panels may reach."""
+        most = float(jnp.finfo(self.dtype).max) / 16
+        low, high = self.anchors()
+        if not self.discrete:
+            low, high = low + self.margin(low), high - self.margin(high)
+        else:
+            low, high = low + ORDER, high - ORDER
+        x = jnp.clip(x, -most if self.low is None else low, most if self.high is None else high)
+        return jnp.clip(x, *self.cuts())
+
+    def ends(self) -> tuple[Array, Array]:
+        """Where the cdf last is 0, and where it first is 1."""
+        low = jnp.asarray(-math.inf if self.low is None else self.low, self.dtype)
+        high = jnp.asarray(math.inf if self.high is None else self.high, self.dtype)
+        if self.lower is not None:
+            low = jnp.where(self.lower > low, self.lower, low)
+            high = jnp.where(self.upper < high, self.upper, high)
+        return low - int(self.discrete), high - int(self.discrete)
+
+    def cuts(self) -> tuple[Array, Array]:
+        return self._fixed(self.lower, -math.inf), self._fixed(self.upper, math.inf)
+
+    def anchors(self) -> tuple[Array, Array]:
+        """Those of the two ends. Where an end is infinite, its place is taken by 0."""
+        room = ORDER * self.discrete
+        return self._fixed(self.low, 0) - room, self._fixed(self.high, 0) + room
+
+    def margin(self, anchor: Array) -> Array:
+        """The least distance from an anchor at which floats still tell panels apart."""
+        limits = jnp.finfo(self.dtype)
+        return jnp.maximum(4 * limits.eps * abs(anchor), float(limits.tiny) * 2**24)
+
+    def layout(self) -> tuple[list[tuple[Array, Array, Array]], list[tuple[End, Array]]]:
+        """The first panels as (low, high, anchor), and each end with whether the cuts leave it."""
+        most = jnp.asarray(float(jnp.finfo(self.dtype).max) / 16, self.dtype)
+        low, high = self._fixed(self.low, 0), self._fixed(self.high, 0)
+        finite, (lower, upper) = self.low is not None and self.high is not None, self.cuts()
+        middle = low / 2 + high / 2
+        middle = jnp.floor(middle) if self.discrete else middle
+        sides = [(low, 1, middle if finite else most)] * (self.low is not None or self.high is None)
+        sides += [(high, -1, middle if finite else -most)] * (
+            self.high is not None or self.low is None
+        )
+        panels, ends = [], []
+        for start, sign, stop in sides:
+            anchor = start - sign * ORDER * self.discrete
+            margin = self.margin(anchor)
+            offsets = (
+                [0, ORDER, panel.smooth_beyond(self.dtype)]
+                if self.discrete
+                else [margin, margin + 1]
+            )
+            edges = [sign * jnp.minimum(sign * start + offset, sign * stop) for offset in offsets]
+            inner, edges = edges[0], [jnp.clip(x, lower, upper) for x in (*edges, stop)][::sign]
+            panels += [(a, b, anchor) for a, b in itertools.pairwise(edges)]
+            for x, outwards in [(inner, False)] * (not self.discrete) + [(stop, True)] * (
+                not finite
+            ):
+                ends.append((End.at(x, anchor, outwards), (x > lower) & (x < upper)))
+        return panels, ends
+
+    def _motion(self) -> tuple[Array, Any, Any]:
+        """A point, how it moves, and how the domain stretches about it."""
+        low, high = self._fixed(self.low, 0), self._fixed(self.high, 0)
+        if self.low is None or self.high is None:
+            return low, _drift(self.low) + _drift(self.high), 0
+        return low, _drift(self.low), (_drift(self.high) - _drift(self.low)) / (high - low)
+
+    @property
+    def _moves(self) -> bool:
+        return not self.discrete and is_traced((self.low, self.high))
+
+    def push(self, x: Array) -> Array:
+        """The point that a fixed one stands for, as the ends of the set move."""
+        if not self._moves:
+            return x
+        origin, shift, stretch = self._motion()
+        return x + (shift + stretch * (x - origin))
+
+    def pull(self, x: Array) -> Array:
+        """The inverse of `push`."""
+        if not self._moves:
+            return x
+        origin, shift, stretch = self._motion()
+        return x - (shift + stretch * (x - origin)) / (1 + stretch)
+
+    def logs(self, f: Integrand, x: Array) -> Array:
+        """The log integrand at fixed points."""
+        values = panel.height(jax.vmap(f)(self.push(x))[0])
+        return (
+            values + jnp.log1p(jnp.asarray(self._motion()[2], self.dtype))
+            if self._moves
+            else values
+        )
+
+    def sliver(self, x: Array, live: Array, elsewhere: Array) -> tuple[Array, Array]:
+        """The midpoint and the width of what x sweeps as it moves. Two derivatives are exact."""
+        x = self.pull(jnp.where(live, x, lax.stop_gradient(self.push(elsewhere))))
+        width = jnp.where(live, _drift(x), 0).astype(self.dtype)
+        return lax.stop_gradient(x) + width / 2, width
