@@ -1,18 +1,22 @@
-"""The regularised incomplete gamma functions."""
+"""The regularised incomplete gamma functions, at the same cost for every shape and x."""
+
+import math
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
+from expfam_jax.special import tails
 from expfam_jax.special.elementary import floats
 from expfam_jax.special.gamma import deviance, log_gamma_remainder
-from expfam_jax.special.tails import Tails, both_tails, with_ends
+from expfam_jax.special.tails import CORNER, Tails
 
 
 def log_gamma_tails(a: ArrayLike, x: ArrayLike) -> Tails:
     """(log P(a, x), log Q(a, x)): the tails of the gamma distribution at x in [0, inf].
+
+    Both are accurate in the relative sense. Their derivatives are 0 at either end.
 
     >>> print(f"{log_gamma_tails(3.0, 800.0)[1]:.2f}")
     -787.32
@@ -23,14 +27,24 @@ def log_gamma_tails(a: ArrayLike, x: ArrayLike) -> Tails:
 @jax.jit
 def _log_gamma_tails(a: Array, x: Array) -> Tails:
     at_start, at_end = x <= 0, x > jnp.finfo(x.dtype).max
-    x = jnp.where(at_start | at_end, 1, x)
-    is_lower = x < a
-    t = np.arange(-4, 4, 1 / 32)
-    nodes = np.exp(np.sinh(t) * 1.2)
-    scale = lax.stop_gradient(1 / (abs(x - a) + jnp.sqrt(x)))
-    u = jnp.where(is_lower, -scale, scale)[..., None] * nodes.astype(x.dtype)
-    v = jnp.minimum(u, 80)
-    power = a[..., None] * v - x[..., None] * jnp.expm1(v)
-    total = (jnp.exp(power) * (nodes * np.cosh(t) * 1.2 / 32).astype(x.dtype)).sum(-1)
-    log_tail = jnp.log(scale * total) - deviance(a, x) - log_gamma_remainder(a)
-    return with_ends(both_tails(log_tail, is_lower), at_start, at_end)
+    return tails.from_signed(_tail(a, jnp.where(at_start | at_end, 1, x)), at_start, at_end)
+
+
+@tails.forward_derivatives
+def _tail(a: Array, x: Array, unroll: bool) -> Array:
+    """xᵃ e⁻ˣ / Γ(a), over Perron's fraction below the mean and Legendre's above it."""
+    in_corner = jnp.maximum(a, x) < CORNER
+    edge = jnp.full_like(x, CORNER)
+    at = jnp.where(in_corner, edge, x)
+    below = at < a
+    first = jnp.where(below, a - at, at - a + 1)
+
+    def terms(n: Array) -> tuple[Array, Array]:
+        return n * jnp.where(below, at, a - n), first + jnp.where(below, n, 2 * n)
+
+    fraction = first + tails.fraction(terms, x.dtype, unroll)
+    series = tails.corner(lambda n: -1 / n, a, x, edge, math.exp(-CORNER) / fraction, unroll)
+    # The deviance forms x / a, and is close to x where that overflows.
+    decay = jnp.where(x > a * (float(jnp.finfo(x.dtype).max) / 2), x, deviance(a, x))
+    log_tail = jnp.where(in_corner, series, -decay - log_gamma_remainder(a) - jnp.log(fraction))
+    return tails.signed(log_tail, in_corner | below, a < 0)

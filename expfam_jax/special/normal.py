@@ -15,8 +15,9 @@ from jax.scipy.special import ndtri
 from jax.typing import ArrayLike
 from numpy.polynomial import chebyshev
 
-from expfam_jax.special.elementary import divide, floats
-from expfam_jax.special.tails import Tails, both_tails, with_ends
+from expfam_jax import trees
+from expfam_jax.special.elementary import divide, floats, log_ratio
+from expfam_jax.special.tails import Tails, from_signed, signed
 
 _START, _POLE = -0.5, 4.0
 _STRETCH = 2 * (_START + _POLE)
@@ -40,19 +41,22 @@ def _coefficients(degree: int) -> list[float]:
     return chebyshev.cheb2poly(series)[::-1].tolist()
 
 
-def _polynomial(w: Array, other: Array) -> tuple[Array, Array]:
-    """R / w at `w`, and its divided difference between `w` and `other`."""
-    value = slope = jnp.zeros_like(w)
-    for coefficient in _coefficients(24 if w.dtype == jnp.float64 else 12):
-        slope = slope * (_STRETCH * other - 1) + value
-        value = value * (_STRETCH * w - 1) + coefficient
-    return value, _STRETCH * slope
+@jax.custom_jvp
+@jax.jit
+def _polynomial(*nodes: Array) -> Array:
+    """R / w at one value of w, or its divided difference over several, by Horner's rule."""
+    points = [_STRETCH * w - 1 for w in nodes]
+    rows = [jnp.zeros_like(t) for t in points]
+    for coefficient in _coefficients(24 if nodes[0].dtype == jnp.float64 else 12):
+        addends: list[ArrayLike] = [coefficient, *rows[:-1]]
+        rows = [row * t + addend for row, t, addend in zip(rows, points, addends, strict=True)]
+    return rows[-1] * _STRETCH ** (len(nodes) - 1)
 
 
-def mills_ratio(z: Array) -> Array:
-    """(1 − Φ(z)) / φ(z), for z ≥ −½."""
-    w = divide(1, z + _POLE)
-    return w * _polynomial(w, w)[0]
+@_polynomial.defjvp
+def _polynomial_jvp(nodes: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    slopes = [_polynomial(*nodes, w) * dw for w, dw in zip(nodes, tangents, strict=True)]
+    return _polynomial(*nodes), trees.add(*slopes)
 
 
 def log_normal_tails(z: ArrayLike) -> Tails:
@@ -66,10 +70,16 @@ def log_normal_tails(z: ArrayLike) -> Tails:
 
 @jax.jit
 def _log_normal_tails(z: Array) -> Tails:
-    is_lower, edge = z < 0, abs(z) > jnp.finfo(z.dtype).max ** 0.5
+    is_lower, edge = z < 0, _overflows(z)
     size = jnp.where(edge, 1, jnp.where(is_lower, -z, z))
-    log_tail = jnp.log(mills_ratio(size)) - size / 2 * size - _LOG_ROOT_TWO_PI
-    return with_ends(both_tails(log_tail, is_lower), edge & is_lower, edge & ~is_lower)
+    w = divide(1, size + _POLE)
+    log_tail = jnp.log(w * _polynomial(w)) - size / 2 * size - _LOG_ROOT_TWO_PI
+    return from_signed(signed(log_tail, is_lower), edge & is_lower, edge & ~is_lower)
+
+
+def _overflows(z: Array) -> Array:
+    """Whether z² / 2 does."""
+    return abs(z) > math.sqrt(2) * math.sqrt(jnp.finfo(z.dtype).max)
 
 
 def normal_quantile(p: ArrayLike, q: ArrayLike) -> Array:
@@ -93,9 +103,8 @@ def _lower_quantile(p: Array) -> Array:
 def _lower_quantile_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     (p,), (dp,) = primals, tangents
     z = _lower_quantile(p)
-    # The density is p / R, which has none of the error that exp(−z² / 2) would magnify.
-    slope = divide(mills_ratio(jnp.where(p == 0, 0, -z)), jnp.where(p == 0, 1, p))
-    return z, jnp.where(p == 0, 0, slope) * dp
+    finite = jnp.where(p == 0, 0, z)
+    return z, jnp.where(p == 0, 0, jnp.exp(finite * finite / 2 + _LOG_ROOT_TWO_PI)) * dp
 
 
 def log_inverse_gaussian_tails(x: ArrayLike, mean: ArrayLike, shape: ArrayLike) -> Tails:
@@ -109,15 +118,21 @@ def log_inverse_gaussian_tails(x: ArrayLike, mean: ArrayLike, shape: ArrayLike) 
 
 @jax.jit
 def _log_inverse_gaussian_tails(x: Array, mean: Array, shape: Array) -> Tails:
-    at_start, at_end = x <= 0, x > jnp.finfo(x.dtype).max
-    x = jnp.where(at_start | at_end, mean, x)
-    root = divide(jnp.sqrt(shape), jnp.sqrt(x))
-    z, mirror = root * divide(x - mean, mean), root * divide(x + mean, mean)
-    # The lower tail is φ(z) (R(−z) + R(mirror)), and the upper φ(z) (R(z) − R(mirror)).
+    def standardize(x: Array) -> tuple[Array, Array, Array]:
+        root, ratio = divide(jnp.sqrt(shape), jnp.sqrt(x)), divide(x, mean)
+        # The first form keeps the value accurate near the mean, the second the slope far below.
+        excess = jnp.where(ratio > 0.5, divide(x - mean, mean), ratio - 1)
+        return root, root * excess, root * (ratio + 1)
+
+    edge = (x <= 0) | (x > jnp.finfo(x.dtype).max) | _overflows(standardize(x)[1])
+    root, z, mirror = standardize(jnp.where(edge, mean, x))
+    # The tails are φ(z) (R(−z) + R(mirror)) and φ(z) (R(z) − R(mirror)).
     is_lower = z < _START
-    w, v = divide(1, jnp.where(is_lower, -z, z) + _POLE), divide(1, mirror + _POLE)
-    value, slope = _polynomial(w, v)
-    total = (w + v) * value + v * (v - w) * slope
-    gap = 2 * root * w * v * (value + v * slope)
-    log_tail = jnp.log(jnp.where(is_lower, total, gap)) - z / 2 * z - _LOG_ROOT_TWO_PI
-    return with_ends(both_tails(log_tail, is_lower), at_start, at_end)
+    shifted = jnp.where(is_lower, -z, z) + _POLE
+    w, v = divide(1, shifted), divide(1, mirror + _POLE)
+    value, slope = _polynomial(w), _polynomial(w, v)
+    total = value + v * shifted * (value + (v - w) * slope)
+    difference = 2 * root * v * (value + v * slope)
+    log_ratios = log_ratio(jnp.where(is_lower, total, difference), shifted)
+    tail = signed(log_ratios - z / 2 * z - _LOG_ROOT_TWO_PI, is_lower)
+    return from_signed(tail, edge & (x < mean), edge & (x >= mean))
