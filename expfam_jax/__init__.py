@@ -12,9 +12,12 @@ from expfam_jax.families.directional import von_mises, von_mises_fisher
 from expfam_jax.families.exponential import exponential, laplace, pareto, weibull
 from expfam_jax.families.finite import bernoulli, binomial, categorical, multinomial
 from expfam_jax.families.gamma import chi_squared, gamma
+from expfam_jax.families.independent_normal import diagonal_normal, isotropic_normal
 from expfam_jax.families.inverse_gaussian import inverse_gaussian
 from expfam_jax.families.normal import lognormal, multivariate_normal, normal
+from expfam_jax.families.normal_inverse import normal_inverse_gamma, normal_inverse_wishart
 from expfam_jax.families.proportions import beta, dirichlet
+from expfam_jax.families.wishart import inverse_wishart, wishart
 from expfam_jax.inference.fit import fit
 from expfam_jax.inference.result import Fit, FitError, FitWarning
 from expfam_jax.solvers.status import Status
@@ -36,12 +39,15 @@ __all__ = [
     "categorical",
     "check",
     "chi_squared",
+    "diagonal_normal",
     "dirichlet",
     "exponential",
     "fit",
     "gamma",
     "geometric",
     "inverse_gaussian",
+    "inverse_wishart",
+    "isotropic_normal",
     "joint",
     "laplace",
     "lognormal",
@@ -49,6 +55,8 @@ __all__ = [
     "multivariate_normal",
     "negative_binomial",
     "normal",
+    "normal_inverse_gamma",
+    "normal_inverse_wishart",
     "pareto",
     "poisson",
     "product",
@@ -59,4 +67,5 @@ __all__ = [
     "von_mises",
     "von_mises_fisher",
     "weibull",
+    "wishart",
 ]
