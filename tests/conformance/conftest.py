@@ -1,15 +1,46 @@
-"""A family gets every test in this folder, in both precisions, by having an oracle."""
+"""A family gets every test in this folder by having an oracle.
 
+Every family is held to every promise of accuracy, in both precisions. A test of logic that all
+families share is marked to run on `only` some families or precisions, unless `--exhaustive`.
+It runs where any one of its marks is met.
+"""
+
+import numpy as np
 import pytest
 
 import expfam_jax as ef
 
 from ..oracles import ORACLES
 
+PRECISIONS = {"f32": np.float32, "f64": np.float64}
 
-@pytest.fixture(params=ORACLES)
-def name(request):
-    return request.param
+
+def pytest_generate_tests(metafunc):
+    if "name" in metafunc.fixturenames:
+        tests = [mark.kwargs["test"] for mark in metafunc.definition.iter_markers("where")]
+        metafunc.parametrize("name", [n for n, o in ORACLES.items() if all(t(o) for t in tests)])
+
+
+def _wanted(item):
+    marks = [set(mark.args) for mark in item.iter_markers("only")]
+    assert all(words <= {*PRECISIONS, *ORACLES} for words in marks)
+    return not marks or any(_meets(item.callspec.params, words) for words in marks)
+
+
+def _meets(params, words):
+    names, dtypes = words & ORACLES.keys(), [PRECISIONS[w] for w in words & PRECISIONS.keys()]
+    return (not names or params["name"] in names) and (not dtypes or params["dtype"] in dtypes)
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("exhaustive", False):
+        config.hook.pytest_deselected(items=[item for item in items if not _wanted(item)])
+        items[:] = filter(_wanted, items)
+
+
+@pytest.fixture
+def exhaustive(request):
+    return request.config.getoption("exhaustive", False)
 
 
 @pytest.fixture
