@@ -11,6 +11,7 @@ from expfam_jax import statistics, trees
 from expfam_jax.core.affine import reader
 from expfam_jax.core.member import Member
 from expfam_jax.integrals import table
+from expfam_jax.integrals.rule import Rule
 from expfam_jax.sets import Circle
 from expfam_jax.solvers import linalg
 from expfam_jax.trees import Params, Tree
@@ -87,21 +88,15 @@ def centred(member: Member) -> Member:
     return member.at({"middle": jnp.arctan2(sin, cos)})
 
 
-def accounts_for_all(member: Member, log_total: Array, x: Array) -> Array:
-    """Whether an integral of exp(η·T + log h), heaviest near x, found the mass that A declares."""
-    if not member.form.log_partition:
-        return jnp.asarray(True)
-    member = lax.stop_gradient(member)
+def rule(member: Member) -> Rule:
+    """The rule for a member that is `centred`. It must find all the mass that A declares."""
     eta = member.natural()
-    declared = member.log_partition(eta)
-    noise = 16 * jnp.finfo(member.dtype).eps * (abs(declared) + member.integrand(eta)(x)[1])
-    return abs(log_total - declared) <= table.slack(member.dtype) + noise
-
-
-def rule(member: Member) -> table.Rule:
-    """The rule for expectations under a member that is `centred`."""
-    found = member.rule(member.natural())
-    whole = accounts_for_all(member, found.log_total(), found.x[jnp.argmax(found.log)])
+    found = member.rule(eta)
+    if not member.form.log_partition:
+        return found
+    declared = lax.stop_gradient(member.log_partition(eta))
+    noise = 8 * (found.noise + jnp.finfo(member.dtype).eps * abs(declared))
+    whole = abs(found.log_total - declared) <= table.slack(member.dtype) + noise
     return found._replace(sound=found.sound & whole)
 
 
@@ -221,15 +216,15 @@ def entropy(member: Member) -> Array:
     eta, read = member.natural(), reader(member, "log_base")
     if not (read or member.declaration.marginal):
         found = rule(member)
-        return found.log_total() - found.expect(lambda x: member.integrand(eta)(x)[0], 1)
+        return found.log_total - found.average(found.values, 1)
     log_partition, mean_t = jax.value_and_grad(member.log_partition)(eta)
     if read:
         log_base = read(mean_t)
     else:
         # log h must be a sum of one term for each entry, and log_base must return those terms.
         rules = _marginals(member, lambda entry: rule(entry.stable()))
-        terms = jax.vmap(lambda x: member.call(member.form.log_base, x), 1, 1)(rules.points())
-        log_base = jax.vmap(lambda *a: table.Rule.average(*a, 1))(rules, terms).sum()
+        terms = jax.vmap(lambda x: member.call(member.form.log_base, x), 1, 1)(rules.x)
+        log_base = jax.vmap(lambda *a: Rule.average(*a, 1))(rules, terms).sum()
     return log_partition - statistics.inner(eta, mean_t) - log_base
 
 

@@ -14,6 +14,7 @@ from expfam_jax.core.declaration import Declaration, Form, Function, arguments
 from expfam_jax.integrals import table
 from expfam_jax.integrals.domain import Domain
 from expfam_jax.integrals.panel import Integrand
+from expfam_jax.integrals.rule import Rule
 from expfam_jax.sets import Circle, Interval, Set
 from expfam_jax.solvers.linalg import Linear
 from expfam_jax.solvers.scoring import Chart, Local
@@ -165,10 +166,10 @@ class Member:
         """Where the mass of a scalar X lies."""
         return _search(*lax.stop_gradient((self, eta)))
 
-    def rule(self, eta: Tree) -> table.Rule:
+    def rule(self, eta: Tree) -> Rule:
         """Points of a scalar or finite support, with masses exp(η·T + log h)."""
         if not self.event_shape():
-            return table.rule(self.integrand(eta), self.domain(), self.search(eta))
+            return Rule.of(self.integrand(eta), self.domain(), self.search(eta))
         support = self.support()
         if (points := support.listed(self.dim or 0, self.dtype)) is None:
             raise NotImplementedError(
@@ -176,7 +177,7 @@ class Member:
                 "or finite supports are covered. Declare log_partition for the density, affine= "
                 "or marginal= for moments and entropy, and sampler= for draws"
             )
-        return table.enumerated(self.integrand(eta), points, jax.vmap(support.contains)(points))
+        return Rule.listing(self.integrand(eta), points, jax.vmap(support.contains)(points))
 
     def moments(self, eta: Tree) -> tuple[Tree, Linear]:
         """∇A, and ∇²A as a linear function."""
@@ -239,7 +240,7 @@ def _search(member: Member, eta: Tree) -> table.Table:
 
 @jax.jit
 def _log_partition(member: Member, eta: Tree) -> Array:
-    return member.rule(eta).log_total()
+    return member.rule(eta).log_integral()
 
 
 def hook(member: Member, function: Function | None, t: Tree) -> Params:

@@ -40,7 +40,7 @@ def draw(member: Member, key: Array) -> Array:
             )
     elif member.event_shape():
         rule = derive.rule(member.stable())
-        x = rule.x[random.categorical(key, rule.log).astype(jnp.int32)]
+        x = rule.x[random.categorical(key, special.log(rule.mass)).astype(jnp.int32)]
         x = jnp.where(rule.sound, x, jnp.nan)
     else:
         logit = random.logistic(key, (), member.dtype)

@@ -15,44 +15,40 @@ from expfam_jax.integrals import tails
 from expfam_jax.solvers import bracket
 
 
-def _lumps(member: Member) -> tails.Lumps | None:
+def _sums(member: Member) -> tails.Sums | None:
     """What every point's tails share, unless a hook gives them."""
     if member.declaration.log_tails:
         return None
-    eta = member.natural()
-    found = member.search(eta)
-    lumps = tails.Lumps.of(member.integrand(eta), member.domain(), found)
-    whole = derive.accounts_for_all(member, lumps.log_total, found.centre)
-    return lumps._replace(table=found._replace(sound=found.sound & whole))
+    return tails.Sums.of(derive.rule(member))
 
 
 @partial(jax.jit, static_argnames="far")
 def _inner_tails(
-    member: Member, lumps: tails.Lumps | None, x: Array, far: bool
+    member: Member, sums: tails.Sums | None, x: Array, far: bool
 ) -> tuple[Array, Array]:
     """log cdf and log sf, at an x between the ends of the support."""
-    if lumps is None:
+    if sums is None:
         return tuple(member.call(member.declaration.log_tails, x))
     eta, domain = member.natural(), member.domain()
     fixed, fixed_eta = lax.stop_gradient((member, eta))
-    return tails.log_tails(member.integrand(eta), fixed.integrand(fixed_eta), domain, lumps, x, far)
+    return tails.log_tails(member.integrand(eta), fixed.integrand(fixed_eta), domain, sums, x, far)
 
 
 def _log_tails(member: Member, x: Array) -> tuple[Array, Array]:
     member = derive.centred(member)
-    domain, lumps = member.domain(), _lumps(member)
+    domain, sums = member.domain(), _sums(member)
     low, high = domain.ends()
     x = jnp.floor(lax.stop_gradient(x)) if domain.discrete else x
     inside = (x > low) & (x < high)
-    if lumps is None:
+    if sums is None:
         member, elsewhere = trees.guard(inside, member), member.support().origin(0, member.dtype)
     else:
-        elsewhere = lumps.table.centre
-    inner = _inner_tails(member, lumps, jnp.where(inside, x, lax.stop_gradient(elsewhere)), True)
+        elsewhere = sums.table.centre
+    inner = _inner_tails(member, sums, jnp.where(inside, x, lax.stop_gradient(elsewhere)), True)
     spoiled = (
         jnp.where(jnp.isnan(x), x, 0)
-        if lumps is None
-        else jnp.where(jnp.isnan(x) | ~lumps.table.sound, jnp.nan, 0)
+        if sums is None
+        else jnp.where(jnp.isnan(x) | ~sums.sound, jnp.nan, 0)
     )
     outer = jnp.where(x >= high, 0, -jnp.inf), jnp.where(x >= high, -jnp.inf, 0)
     return trees.where(
@@ -93,21 +89,21 @@ def invert(member: Member, p: Array, q: Array, far: bool) -> Array:
     if member.declaration.quantile:
         return member.call(member.declaration.quantile, p, q)
     member = derive.centred(member)
-    domain, lumps = member.domain(), _lumps(member)
-    fixed, fixed_lumps, *shares = lax.stop_gradient((member, lumps, p, q))
+    domain, sums = member.domain(), _sums(member)
+    fixed, fixed_sums, *shares = lax.stop_gradient((member, sums, p, q))
     ends, eta = lax.stop_gradient(domain.ends()), fixed.natural()
-    log_total = fixed_lumps.log_total if fixed_lumps else fixed.log_partition(eta)
-    start = fixed_lumps.near(shares[0]) if fixed_lumps else _guess(fixed, *shares, ends)
+    log_total = fixed_sums.log_total if fixed_sums else fixed.log_partition(eta)
+    start = fixed_sums.guess(*shares) if fixed_sums else _guess(fixed, *shares, ends)
 
     def evaluate(x: Array) -> tuple[Array, Array, Array]:
-        return *_inner_tails(fixed, fixed_lumps, x, far), fixed.integrand(eta)(x)[0] - log_total
+        return *_inner_tails(fixed, fixed_sums, x, far), fixed.integrand(eta)(x)[0] - log_total
 
     root = bracket.reach(evaluate, *shares, start, ends, domain.discrete)
     if domain.discrete:
         return root
 
     def miss(x: Array) -> Array:
-        below, above = _inner_tails(member, lumps, x, far)
+        below, above = _inner_tails(member, sums, x, far)
         return below - above - (jnp.log(p) - jnp.log(q))
 
     # A quantile that has underflowed onto an end of the support stays there.
@@ -117,7 +113,7 @@ def invert(member: Member, p: Array, q: Array, far: bool) -> Array:
         jnp.where(
             inner,
             root,
-            fixed_lumps.table.centre if fixed_lumps else fixed.support().origin(0, root.dtype),
+            fixed_sums.table.centre if fixed_sums else fixed.support().origin(0, root.dtype),
         ),
         lambda _, x: x,
         lambda slope, y: special.divide(

@@ -5,7 +5,6 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -19,7 +18,8 @@ from expfam_jax.sets.scalar import is_infinite
 class End(NamedTuple):
     """What lies past the last floats on one side, taken to follow the power law seen there.
 
-    The points are the outermost and two more, evenly spaced in log distance from the anchor.
+    Along their first axis, the points are the outermost and two more, evenly spaced in log distance
+    from the anchor. Other axes hold several ends.
     """
 
     points: Array
@@ -30,16 +30,20 @@ class End(NamedTuple):
         """The end past x, which lies further from the anchor if `outwards`, and else nearer."""
         # A long baseline beats rounding, but floats near any anchor other than 0 leave no room.
         ratio = jnp.where(outwards, 2.0**-16, jnp.where(anchor == 0, 2.0**16, 2)).astype(x.dtype)
-        return cls(anchor + (x - anchor) * jnp.stack([jnp.ones_like(x), ratio, ratio**2]), anchor)
+        return cls(jnp.stack([x, *(anchor + (x - anchor) * r for r in (ratio, ratio**2))]), anchor)
 
-    def log_mass(self, values: Array) -> tuple[Array, Array]:
-        """From the log integrand at the points: the log mass, and its relative error."""
-        logs = jnp.log(abs(self.points - self.anchor))
-        slopes = jnp.diff(values + logs) / abs(jnp.diff(logs))
-        falls, there = slopes[0] > 0, values[0] > -jnp.inf
-        slope = jnp.where(falls, slopes[0], jnp.finfo(values.dtype).eps)
-        error = jnp.where(falls, jnp.minimum(abs(slopes[1] / slope - 1), 1), 1)
-        return values[0] + logs[0] - jnp.log(slope), jnp.where(there & (error < 1), error, 1)
+    def log_scale(self, values: Array, used: Array) -> tuple[Array, Array]:
+        """The log of the mass over the integrand at the first point, and its relative error."""
+        used &= (values[0] > -jnp.inf) & (values[1] > -jnp.inf)
+        logs, values = jnp.log(abs(self.points - self.anchor)), jnp.where(used, values, 0)
+        first, second = (
+            ((values + logs)[k + 1] - (values + logs)[k]) / abs(logs[k + 1] - logs[k])
+            for k in (0, 1)
+        )
+        falls = used & (first > 0)
+        slope = jnp.where(falls, first, jnp.finfo(values.dtype).eps)
+        error = jnp.where(falls, jnp.minimum(abs(second / slope - 1), 1), 1)
+        return logs[0] - jnp.log(slope), lax.stop_gradient(error)
 
 
 def _drift(bound: Any) -> Any:
@@ -99,6 +103,10 @@ class Domain:
             high = jnp.where(self.upper < high, self.upper, high)
         return low - int(self.discrete), high - int(self.discrete)
 
+    def inside(self, x: Array) -> Array:
+        """Whether x is strictly between the set's own ends."""
+        return (x > self._fixed(self.low, -math.inf)) & (x < self._fixed(self.high, math.inf))
+
     def cuts(self) -> tuple[Array, Array]:
         return self._fixed(self.lower, -math.inf), self._fixed(self.upper, math.inf)
 
@@ -112,11 +120,11 @@ class Domain:
         limits = jnp.finfo(self.dtype)
         return jnp.maximum(4 * limits.eps * abs(anchor), float(limits.tiny) * 2**24)
 
-    def layout(self) -> tuple[list[tuple[Array, Array, Array]], list[tuple[End, Array]]]:
-        """The first panels as (low, high, anchor), and each end with whether the cuts leave it."""
+    def layout(self) -> tuple[Array, End | None]:
+        """The low, high and anchor of the first panels, and the ends past them if there are any."""
         most = jnp.asarray(float(jnp.finfo(self.dtype).max) / 16, self.dtype)
         low, high = self._fixed(self.low, 0), self._fixed(self.high, 0)
-        finite, (lower, upper) = self.low is not None and self.high is not None, self.cuts()
+        finite = self.low is not None and self.high is not None
         middle = low / 2 + high / 2
         middle = jnp.floor(middle) if self.discrete else middle
         sides = [(low, 1, middle if finite else most)] * (self.low is not None or self.high is None)
@@ -133,13 +141,12 @@ class Domain:
                 else [margin, margin + 1]
             )
             edges = [sign * jnp.minimum(sign * start + offset, sign * stop) for offset in offsets]
-            inner, edges = edges[0], [jnp.clip(x, lower, upper) for x in (*edges, stop)][::sign]
-            panels += [(a, b, anchor) for a, b in itertools.pairwise(edges)]
-            for x, outwards in [(inner, False)] * (not self.discrete) + [(stop, True)] * (
-                not finite
-            ):
-                ends.append((End.at(x, anchor, outwards), (x > lower) & (x < upper)))
-        return panels, ends
+            ends += [(edges[0], anchor, False)] * (not self.discrete)
+            ends += [(stop, anchor, True)] * (not finite)
+            panels += [(a, b, anchor) for a, b in itertools.pairwise([*edges, stop][::sign])]
+        low, high, anchor = (jnp.stack(column) for column in zip(*panels, strict=True))
+        first = jnp.stack([jnp.clip(low, *self.cuts()), jnp.clip(high, *self.cuts()), anchor])
+        return first, End.at(*map(jnp.array, zip(*ends, strict=True))) if ends else None
 
     def _motion(self) -> tuple[Array, Any, Any]:
         """A point, how it moves, and how the domain stretches about it."""
@@ -166,14 +173,11 @@ class Domain:
         origin, shift, stretch = self._motion()
         return x - (shift + stretch * (x - origin)) / (1 + stretch)
 
-    def logs(self, f: Integrand, x: Array) -> Array:
-        """The log integrand at fixed points."""
-        values = panel.height(jax.vmap(f)(self.push(x))[0])
-        return (
-            values + jnp.log1p(jnp.asarray(self._motion()[2], self.dtype))
-            if self._moves
-            else values
-        )
+    def evaluate(self, f: Integrand, x: Array) -> tuple[Array, Array]:
+        """The log integrand at fixed points, and the size of its terms."""
+        values, sizes = panel.evaluate(f, self.push(x))
+        stretch = jnp.asarray(self._motion()[2], self.dtype)
+        return values + jnp.log1p(stretch) if self._moves else values, lax.stop_gradient(sizes)
 
     def sliver(self, x: Array, live: Array, elsewhere: Array) -> tuple[Array, Array]:
         """The midpoint and the width of what x sweeps as it moves. Two derivatives are exact."""

@@ -9,11 +9,12 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from numpy.polynomial import legendre
+
+from expfam_jax import trees
 
 ORDER = 16
 _NODES, _WEIGHTS = legendre.leggauss(ORDER)
@@ -49,6 +50,7 @@ class Verdict(NamedTuple):
     bound: Array
     error: Array
     usable: Array  # whether the rule met nothing undefined
+    noise: Array  # how far rounding may move the logarithm of the integrand
 
 
 def smooth_beyond(dtype: Any) -> float:
@@ -98,58 +100,85 @@ def nodes(low: Array, high: Array, anchor: Array, discrete: bool) -> Nodes:
     )
 
 
-def height(value: Array) -> Array:
-    """A logarithm of the integrand, where anything undefined counts as −inf."""
-    return jnp.where(abs(value) <= jnp.finfo(value.dtype).max, value, -jnp.inf)
+def evaluate(f: Integrand, x: Array) -> tuple[Array, Array]:
+    """f at an array of numbers, where anything undefined counts as −inf."""
+    # XLA would work out f one point at a time if it were fused with the joining of those points.
+    values, sizes = trees.vmap(f, x.ndim)(lax.optimization_barrier(x))
+    return jnp.where(abs(values) <= jnp.finfo(values.dtype).max, values, -jnp.inf), sizes
 
 
-def judge(f: Integrand, low: Array, high: Array, anchor: Array, discrete: bool) -> Verdict:
-    """How much mass the panel may hide, and how far its rule can be trusted."""
-    dtype, rule = low.dtype, nodes(low, high, anchor, discrete)
-    # A sum may stand on values between the integers only if those on them are in line.
-    probes = jnp.floor(rule.x[ORDER // 2]) + jnp.arange(3 * discrete, dtype=dtype) / 2
-    values, sizes = jax.vmap(f)(jnp.concatenate([rule.x, probes]))
-    values, probed, sizes = height(values[:ORDER]), values[ORDER:], sizes[:ORDER]
-    h, live = values + rule.log_scale, values > -jnp.inf
-    top, usable = h.max(), live.all()
-    relative = jnp.where(live, jnp.exp(h - top), 0)
-    total = (abs(rule.weight) * relative).sum()
+def _reduce(operation: Callable, start: float, *arrays: Array) -> tuple[Array, ...]:
+    """Several reductions of a vector in one kernel, since each kernel is slow to compile."""
+    starts = (np.array(start, arrays[0].dtype),) * len(arrays)
+    return lax.reduce(
+        lax.optimization_barrier(arrays), starts, lambda a, b: tuple(map(operation, a, b)), (0,)
+    )
 
+
+def judge(
+    low: Array, high: Array, rule: Nodes, values: Array, sizes: Array, discrete: bool
+) -> Verdict:
+    """How much mass a panel may hide and how far its rule can be trusted, from f at its nodes."""
+    dtype, h = low.dtype, values + rule.log_scale
     # A peak can stand above the node nearest to it by a part of that node's lead on the next.
-    padded = jnp.pad(h, 1, mode="reflect")
-    lead = h - jnp.minimum(padded[:-2], padded[2:])
-    is_peak = (h >= jnp.maximum(padded[:-2], padded[2:])) & (lead < jnp.inf)
-    hidden = jnp.where(is_peak, h + lead / 2, h).max() - top
-
-    def roughness(values: Array) -> Array:
-        return abs((_SPECTRUM[-2:].astype(dtype) * values).sum(1)).sum()
-
+    left, right = (h[np.pad(np.arange(ORDER), 1, "reflect")[k : k + ORDER]] for k in (0, 2))
+    lead = h - jnp.minimum(left, right)
+    peaks = jnp.where((h >= left) & (h >= right) & (lead < jnp.inf), h + lead / 2, h)
+    top, depth, peak, size = _reduce(lax.max, -np.inf, h, -h, peaks, sizes + abs(rule.log_scale))
+    relative, spectrum = jnp.exp(h - top), _SPECTRUM.astype(dtype)
+    total, mean, *highest = _reduce(
+        lax.add,
+        0,
+        abs(rule.weight) * relative,
+        spectrum[0] * relative,
+        *(row * terms for terms in (relative, h - top) for row in spectrum[-2:]),
+    )
     # The rule is exact to twice the degree that it can see, unless the logarithm has a kink.
-    rough = roughness(relative) / (_WEIGHTS.astype(dtype) / 2 * relative).sum()
-    error = rough * (rough + discrete * 30 / (high - low) ** 2) + roughness(h - top) / 8
-    steepness = (values.max() - values.min()) * (jnp.maximum(abs(low), abs(high)) / (high - low))
-    noise = (sizes + abs(rule.log_scale)).max() + steepness
-    error -= jnp.minimum(2 * jnp.finfo(dtype).eps * noise, 0.03)
+    rough, kinks = (abs(highest[0]) + abs(highest[1])) / mean, abs(highest[2]) + abs(highest[3])
+    error = rough * (rough + (30 / (high - low) ** 2 if discrete else 0)) + kinks / 8
+    steepness = (top + depth) * (jnp.maximum(abs(low), abs(high)) / (high - low))
+    noise, usable = 2 * jnp.finfo(dtype).eps * (size + steepness), depth < jnp.inf
+    error -= jnp.minimum(noise, 0.03)
     error = jnp.where(usable & (error < 1), jnp.maximum(error, 0), 1)
-    # Where the formula gives out part of the way, what it last showed may go on for any length.
-    bound = top + hidden + jnp.log(jnp.where(usable, total, jnp.maximum(total, 1)))
     if discrete:
-        in_line = (
-            abs(probed[0] + probed[2] - 2 * probed[1]) < 0.01 + 8 * jnp.finfo(dtype).eps * noise
-        )
         exact = high - low <= ORDER
-        error = jnp.where(exact, 0, jnp.where(in_line, error, 1))
-        bound, usable = jnp.where(exact, top + jnp.log(total), bound), usable | exact
-    some = (high > low) & live.any()
-    return Verdict(jnp.where(some, bound, -jnp.inf), error, usable & some)
+        error, peak, usable = (
+            jnp.where(exact, 0, error),
+            jnp.where(exact, top, peak),
+            usable | exact,
+        )
+    # Where the formula gives out part of the way, what it last showed may go on for any length.
+    bound = peak + jnp.log(jnp.where(usable, total, jnp.maximum(total, 1)))
+    some = (high > low) & (top > -jnp.inf)
+    return Verdict(jnp.where(some, bound, -jnp.inf), error, usable & some, noise)
+
+
+def examine(f: Integrand, low: Array, high: Array, anchor: Array, discrete: bool) -> Verdict:
+    """`judge`, with a test that a sum may stand on the values of f between the integers."""
+    rule = nodes(low, high, anchor, discrete)
+    if not discrete:
+        return judge(low, high, rule, *evaluate(f, rule.x), discrete)
+    probes = jnp.floor(rule.x[ORDER // 2]) + jnp.array([0, 0.5, 1], low.dtype)
+    values, sizes = evaluate(f, jnp.concatenate([rule.x, probes]))
+    verdict = judge(low, high, rule, values[:ORDER], sizes[:ORDER], discrete)
+    in_line = abs(values[-3] - 2 * values[-2] + values[-1]) < 0.01 + 4 * verdict.noise
+    return verdict._replace(error=jnp.where(in_line | (high - low <= ORDER), verdict.error, 1))
+
+
+def last(flags: Array) -> Array:
+    """The index of the last true flag, or 0. It is far quicker than `argmax` on a CPU."""
+    return jnp.where(flags, jnp.arange(len(flags), dtype=jnp.float32), 0).max().astype(jnp.int32)
+
+
+def scaled(logs: Array, weights: Array, log_unit: Array) -> Array:
+    """weights · exp(logs − log_unit), with no derivative from a term that is out of range."""
+    live = abs(logs - log_unit) < math.log(jnp.finfo(logs.dtype).max) - 1
+    return jnp.where(live, weights * jnp.exp(jnp.where(live, logs - log_unit, 0)), 0)
 
 
 def log_sum(logs: Array, weights: Array) -> Array:
     """log Σ weights · exp(logs). Derivatives are taken about the largest term, so none cancels."""
-    rank = lax.stop_gradient(jnp.where(weights > 0, logs, -jnp.inf))
-    some = rank.max() > -jnp.inf
-    top = jnp.where(some & (jnp.arange(len(logs)) == jnp.argmax(rank)), logs, 0).sum()
-    most = math.log(jnp.finfo(logs.dtype).max) - 1
-    live = abs(logs - top) < most
-    total = jnp.where(live, weights * jnp.exp(jnp.where(live, logs - top, 0)), 0).sum()
+    top = jnp.where(weights > 0, logs, -jnp.inf).max()
+    some = top > -jnp.inf
+    total = scaled(logs, weights, jnp.where(some, top, 0)).sum()
     return jnp.where(some, top + jnp.log(jnp.where(some, total, 1)), -jnp.inf)

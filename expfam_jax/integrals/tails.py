@@ -1,7 +1,6 @@
 """The mass on each side of a point: from the table, or far out from a few panels of its own."""
 
-import math
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -9,184 +8,214 @@ import numpy as np
 from jax import Array, lax
 
 from expfam_jax import trees
-from expfam_jax.integrals import panel, table
+from expfam_jax.integrals import panel
 from expfam_jax.integrals.domain import Domain, End
 from expfam_jax.integrals.panel import ORDER, Integrand
-from expfam_jax.integrals.table import Table
-from expfam_jax.special import log1mexp
+from expfam_jax.integrals.rule import Rule, spoiled
+from expfam_jax.integrals.table import Table, slack, tolerance
+from expfam_jax.special import log1mexp, log_ratio
 
 # The edges of a far tail's panels, as the fall of the log integrand if it kept its first slope.
 _FALLS = np.array([0, 2, 5, 9, 14, 20, 27, 35, 44.0])
-# About how many numbers the work on one point holds at once.
-WIDTH = 16 * ORDER
+# A share below this is not taken from the table, whose masses are not held as logarithms.
+_LEAST = 1e-18
 
 
-class Lumps(NamedTuple):
-    """A table's panels, slivers and ends, each with its range and its mass."""
+class Sums(NamedTuple):
+    """For each panel of a table, the shares of the mass below it and above it, as two rows."""
 
     table: Table
-    low: Array
-    high: Array
-    log: Array
-    weight: Array
-    doubt: Array  # the logarithm of the error in the mass
+    own: Array
+    beside: Array
+    doubt: Array  # the error in those, and in the panel's own
     log_total: Array
+    sound: Array
 
     @classmethod
-    def of(cls, f: Integrand, domain: Domain, found: Table) -> Self:
-        rule, (low, high, _, verdict) = table.rule(f, domain, found), found.panels
-        count, ends = len(low) * ORDER, found.end_verdict
-        logs = jax.vmap(panel.log_sum)(
-            *(a[:count].reshape(-1, ORDER) for a in (rule.log, rule.weight))
-        )
-        slivers = len(rule.x) - count - len(ends.bound)
+    def of(cls, rule: Rule) -> Self:
+        table = cast(Table, rule.table)
+        low, high, _, bound, error, *_ = table.panels
+        mass, extra = rule.mass[:-ORDER].reshape(-1, ORDER).sum(1), rule.mass[-ORDER:]
         # A sliver lies beyond all the rest.
-        sides = jnp.array([-np.inf, np.inf][:slivers], domain.dtype)
-        spots = jnp.concatenate([sides, found.ends.points[:, 0]])
-        doubts = [v.bound + jnp.log(v.error) for v in (verdict, ends)]
-        logs = jnp.concatenate([logs, rule.log[count:]])
-        weight = jnp.concatenate([jnp.ones_like(low), rule.weight[count:]])
+        spots = (
+            lax.stop_gradient(rule.x[-ORDER:]).at[-2:].set(jnp.array([-np.inf, np.inf], low.dtype))
+        )
+        sides = jnp.stack(
+            [
+                jnp.concatenate([high, spots]) <= low[:, None],
+                jnp.concatenate([low, spots]) >= high[:, None],
+            ]
+        )
+        total = lax.stop_gradient(rule.log_total)
+        unsure = error * jnp.exp(bound - total)
+        doubts = jnp.concatenate([unsure, lax.stop_gradient(extra) * rule.error[-ORDER:]])
         return cls(
-            found,
-            jnp.concatenate([low, spots]),
-            jnp.concatenate([high, spots]),
-            logs,
-            weight,
-            jnp.concatenate([doubts[0], -abs(sides), doubts[1]]),
-            panel.log_sum(logs, weight),
+            table,
+            mass,
+            jnp.where(sides, jnp.concatenate([mass, extra]), 0).sum(2),
+            jnp.where(sides, doubts, 0).sum(2) + unsure + jnp.exp(table.lost - total),
+            rule.log_total,
+            rule.sound,
         )
 
-    def near(self, p: Array) -> Array:
-        """A point below which lies roughly the share p of the mass."""
-        low, high, anchor, _ = self.table.panels
-        mass = self.weight * jnp.exp(self.log - self.log_total)
-        before = jnp.where(self.high <= low[:, None], mass, 0).sum(1)
-        own = mass[: len(low)]
-        best = jnp.argmin(jnp.where(own > 0, abs(p - before - own / 2) - own / 2, jnp.inf))
-        share = jnp.clip((p - before[best]) / own[best], 0.01, 0.99)
-        share = jnp.where(low[best] > anchor[best], share, 1 - share)
-        return panel.between(low[best], high[best], anchor[best], share)[0]
+    def _nearest(self, starts: Array, point: Array) -> Array:
+        """The usable panel whose start is the last up to the point, or else the first of all."""
+        most = jnp.finfo(starts.dtype).max
+        starts = jnp.where(self.table.panels.usable, starts, most)
+        latest = jnp.where(starts <= point, starts, -most).max()
+        return panel.last(starts == jnp.maximum(latest, starts.min()))
+
+    def holding(self, x: Array) -> Array:
+        return self._nearest(self.table.panels.low, x)
+
+    def guess(self, p: Array, q: Array) -> Array:
+        """Roughly the point with the share p of the mass below it, and q above."""
+        (low, high, anchor, *_), (below, above), lower = self.table.panels, self.beside, p < q
+        index = self._nearest(jnp.where(lower, below, above), jnp.minimum(p, q))
+        # In a tail, it is the logarithm of the share that is nearly straight across a panel.
+        before, own = jnp.where(lower, below[index], above[index]), self.own[index]
+        before = jnp.maximum(before, own / 1e4)
+        share = jnp.log(jnp.minimum(p, q) / before) / jnp.log1p(own / before)
+        share = jnp.where(share > 0.01, jnp.minimum(share, 0.99), 0.01)
+        share = jnp.where(lower == (low[index] > anchor[index]), share, 1 - share)
+        return panel.between(low[index], high[index], anchor[index], share)[0]
 
 
-def _far(
-    f: Integrand,
-    fixed: Integrand,
-    domain: Domain,
-    cut: Array,
-    upper: Array,
-    wanted: Array,
-    centre: Array,
-) -> tuple[Array, Array]:
-    """The log mass past a point in a tail, and its relative error, if that is `wanted`."""
-    dtype, discrete = domain.dtype, domain.discrete
-    sign = jnp.where(upper, 1, -1).astype(dtype)
-    bounded = jnp.where(upper, domain.high is not None, domain.low is not None)
-    anchor = jnp.where(
-        bounded, jnp.where(upper, *domain.anchors()[::-1]), centre - sign * (ORDER * discrete)
-    )
-    start = cut - jnp.where(upper, 0, 1 * discrete).astype(dtype)
-    value, slope = jax.jvp(lambda x: fixed(x)[0], (start,), (sign * abs(cut - anchor),))
-    direction = jnp.where(bounded, -1, 1).astype(dtype)
-    slope = jnp.maximum(-slope - direction, 0.25)
-    falls = _FALLS[: None if dtype == jnp.float64 else 7].astype(dtype)
-    steps = direction * jnp.minimum(falls / slope, 80)
-    edges = jnp.where(
-        steps < -1,
-        anchor + (cut - anchor) * jnp.exp(steps),
-        cut + (cut - anchor) * jnp.expm1(steps),
-    )
-    if discrete:
-        least = ORDER * jnp.arange(len(falls), dtype=dtype)
-        edges = cut + sign * jnp.maximum(jnp.round(sign * (edges - cut)), least)
-    limit = domain.clip(sign * jnp.inf)
-    limit = sign * jnp.maximum(sign * limit, sign * cut)
-    reaches = sign * edges[-1] >= sign * limit
-    edges = sign * jnp.minimum(sign * edges, sign * limit)
-    low, high = jnp.minimum(edges[:-1], edges[1:]), jnp.maximum(edges[:-1], edges[1:])
-    verdict = jax.vmap(lambda a, b: panel.judge(fixed, a, b, anchor, discrete))(low, high)
-    nodes = jax.vmap(lambda a, b: panel.nodes(a, b, anchor, discrete))(low, high)
+class _Far(NamedTuple):
+    """Panels that follow a tail outwards from a point, and what lies past them."""
 
-    stops = (limit == jnp.where(upper, *domain.cuts()[::-1])) | (bounded & discrete)
-    end = End.at(edges[-1], anchor, ~bounded)
-    last = panel.height(jax.vmap(fixed)(end.points)[0])
-    beyond, end_error = end.log_mass(last)
-    extends = wanted & reaches & ~stops & (end_error < 1)
-    unseen = last[0] + jnp.log(abs(edges[-1] - anchor) / slope)
-    unseen = jnp.where(
-        reaches & stops, -jnp.inf, jnp.where(extends, beyond + jnp.log(end_error), unseen)
-    )
+    low: Array
+    high: Array
+    end: End
+    slope: Array  # how fast the log integrand first falls, in log distance from the anchor
+    stops: Array  # whether nothing lies past the panels
+    extends: Array  # whether only the end does
 
-    used, defined = verdict.usable & wanted, wanted & jnp.isfinite(value)
-    points = [
-        trees.where(used, nodes.x, centre[None, None]).ravel(),
-        jnp.where(extends, end.points, centre),
-        jnp.where(defined, start, centre)[None],
-    ]
-    values = domain.logs(f, jnp.concatenate(points))
-    logs = trees.where(used, values[:-4].reshape(-1, ORDER) + nodes.log_scale, -np.inf)
-    beyond = jnp.where(extends, end.log_mass(jnp.where(extends, values[-4:-1], 0))[0], -jnp.inf)
-    weights = jnp.append(trees.where(used, nodes.weight, 0).ravel(), jnp.ones(1, dtype))
-    total = panel.log_sum(jnp.append(logs.ravel(), beyond), weights)
-    doubt = jax.nn.logsumexp(jnp.append(verdict.bound + jnp.log(verdict.error), unseen))
-    error = jnp.exp(doubt - total)
-    # So far out that floats cannot follow the fall, the first slope tells all that they can hold.
-    steep = jnp.where(defined, values[-1] + jnp.log(abs(cut - anchor) / slope), -jnp.inf)
-    return jnp.where(error < 1, total, steep), lax.stop_gradient(jnp.where(error < 1, error, 1))
+    @classmethod
+    def of(cls, fixed: Integrand, domain: Domain, cut: Array, upper: Array, centre: Array) -> Self:
+        dtype, unit = domain.dtype, int(domain.discrete)
+        sign = jnp.where(upper, 1, -1).astype(dtype)
+        bounded = jnp.where(upper, domain.high is not None, domain.low is not None)
+        anchor = jnp.where(
+            bounded, jnp.where(upper, *domain.anchors()[::-1]), centre - sign * (ORDER * unit)
+        )
+        start, distance = jnp.where(upper, cut, cut - unit), cut - anchor
+        direction = jnp.where(bounded, -1, 1).astype(dtype)
+        rise = jax.jvp(lambda x: fixed(x)[0], (start,), (sign * abs(distance),))[1] + direction
+        slope = jnp.where(rise < -0.25, -rise, 0.25)
+        falls = _FALLS[: None if dtype == jnp.float64 else 7].astype(dtype)
+        steps = direction * jnp.minimum(falls / slope, 80)
+        edges = jnp.where(
+            steps < -1, anchor + distance * jnp.exp(steps), cut + distance * jnp.expm1(steps)
+        )
+        if domain.discrete:
+            least = ORDER * jnp.arange(len(falls), dtype=dtype)
+            edges = cut + sign * jnp.maximum(jnp.round(sign * (edges - cut)), least)
+        limit = sign * jnp.maximum(sign * domain.clip(sign * jnp.inf), sign * cut)
+        reaches = sign * edges[-1] >= sign * limit
+        edges = sign * jnp.minimum(sign * edges, sign * limit)
+        hard = (limit == jnp.where(upper, *domain.cuts()[::-1])) | (bounded & domain.discrete)
+        low, high = jnp.minimum(edges[:-1], edges[1:]), jnp.maximum(edges[:-1], edges[1:])
+        return cls(
+            low, high, End.at(edges[-1], anchor, ~bounded), slope, reaches & hard, reaches & ~hard
+        )
+
+    def log_mass(
+        self, nodes: panel.Nodes, values: Array, sizes: Array, at_end: Array, discrete: bool
+    ) -> tuple[Array, Array]:
+        """The log mass of the tail and its relative error, from f at the nodes and the end."""
+        fixed = lax.stop_gradient(values)
+        verdict = jax.vmap(lambda *a: panel.judge(*a, discrete))(
+            self.low, self.high, nodes, fixed, sizes
+        )
+        scale, miss = self.end.log_scale(at_end, self.extends)
+        extends = self.extends & (miss < 1)
+        beyond = jnp.where(extends, at_end[0] + scale, -jnp.inf)
+        weights = trees.where(verdict.usable, nodes.weight, 0)
+        logs = jnp.where(weights != 0, values + nodes.log_scale, -jnp.inf)
+        unit = lax.stop_gradient(jnp.maximum(logs.max(), beyond))
+        total = panel.scaled(logs, weights, unit).sum() + panel.scaled(
+            beyond, jnp.ones_like(unit), unit
+        )
+        unseen = at_end[0] + jnp.log(abs(self.end.points[0] - self.end.anchor) / self.slope)
+        unseen = jnp.where(self.stops, -jnp.inf, jnp.where(extends, beyond + jnp.log(miss), unseen))
+        doubt = (verdict.error * jnp.exp(verdict.bound - unit)).sum() + jnp.exp(unseen - unit)
+        return unit + jnp.log(jnp.where(total > 0, total, 1)), lax.stop_gradient(doubt / total)
 
 
 def log_tails(
-    f: Integrand, fixed: Integrand, domain: Domain, lumps: Lumps, x: Array, far: bool
+    f: Integrand, fixed: Integrand, domain: Domain, sums: Sums, x: Array, far: bool
 ) -> tuple[Array, Array]:
-    """The logarithms of the shares of the mass up to x and past it, for x in the domain.
+    """The logarithms of the shares of the mass up to x and past it, for x inside the domain.
 
     `fixed` is f without derivatives. Unless `far`, small tails are right only in absolute terms.
     """
-    dtype, found = domain.dtype, lumps.table
-    cut = lax.stop_gradient(x) + int(domain.discrete)
-    low, high, anchor, verdict = found.panels
-    holds = verdict.usable & (low < cut) & (cut < high)
-    index, split = jnp.argmax(jnp.where(holds, jnp.inf, verdict.bound)), holds.any()
-    edges = jnp.stack([low[index], jnp.where(split, cut, low[index]), high[index]])
-    parts = jax.vmap(lambda a, b: panel.nodes(a, b, anchor[index], domain.discrete))(
-        edges[:-1], edges[1:]
-    )
-    logs = domain.logs(f, parts.x.ravel()).reshape(2, ORDER) + parts.log_scale
-    whole = jnp.stack([lumps.high <= cut, (lumps.low >= cut) & (lumps.high > cut)])
-    sides = jax.vmap(panel.log_sum)(
-        jnp.concatenate(
-            [
-                jnp.where(whole, lumps.log, -jnp.inf),
-                jnp.where(split & (parts.weight != 0), logs, -jnp.inf),
-            ],
-            1,
-        ),
-        jnp.concatenate([jnp.broadcast_to(lumps.weight, whole.shape), parts.weight], 1),
-    )
-    upper = sides[1] < sides[0]
-    small, error = jnp.where(upper, sides[1], sides[0]), jnp.zeros((), dtype)
-    sliver_signs = jnp.where(upper, -1, 1).astype(dtype)[None]
-    slivers, live = x[None], jnp.isfinite(fixed(lax.stop_gradient(x))[0])[None]
+    dtype, discrete, centre = domain.dtype, domain.discrete, sums.table.centre
+    cut = lax.stop_gradient(x) + int(discrete)
+    index = sums.holding(cut)
+    start, stop, anchor = jnp.stack(sums.table.panels[:3])[:, index]
+    beside, doubt = sums.beside[:, index], sums.doubt[:, index]
+    inner = jnp.clip(cut, start, stop)
+    low, high, anchors = jnp.stack([start, inner]), jnp.stack([inner, stop]), jnp.full(2, anchor)
+    # The points of no panel: x, a cut at the far side of the tail, and the end past that.
+    movers, moving, others = x[None], jnp.ones(1, bool), jnp.zeros(0, dtype)
     if far:
-        doubts = jnp.where(jnp.where(upper, whole[0], whole[1]), -jnp.inf, lumps.doubt)
-        error = jnp.exp(jax.nn.logsumexp(jnp.append(doubts, found.lost)) - lax.stop_gradient(small))
-        error = jnp.where(small > -jnp.inf, error, jnp.inf)
-        wanted = error > 10 * table.tolerance(dtype)
-        other, other_error = _far(f, fixed, domain, cut, upper, wanted, found.centre)
-        better = wanted & (other_error < error)
-        small, error = jnp.where(better, other, small), jnp.where(better, other_error, error)
+        outer = beside[1] < beside[0]
+        share, unsure = (jnp.where(outer, *a[::-1]) for a in lax.stop_gradient((beside, doubt)))
+        astray = abs(cut - inner) > 2 * domain.margin(jnp.zeros_like(cut)) * int(domain.low is None)
+        wanted = astray | (share < 1e-2) & (unsure + _LEAST > 10 * tolerance(dtype) * share)
+        outer = jnp.where(astray & (share >= 1e-2), cut > inner, outer)
+        tail = _Far.of(fixed, domain, cut, outer, centre)
+        low, high = jnp.concatenate([low, tail.low]), jnp.concatenate([high, tail.high])
+        anchors, others = (
+            jnp.append(anchors, jnp.full_like(tail.low, tail.end.anchor)),
+            jnp.where(wanted, tail.end.points, centre),
+        )
         if domain.lower is not None:
-            slivers = jnp.stack([x, jnp.where(upper, domain.upper, domain.lower).astype(dtype)])
-            live = jnp.append(
-                live, better & jnp.isfinite(slivers[1]) & jnp.where(upper, *found.live_cuts[::-1])
+            edge = jnp.where(outer, domain.upper, domain.lower).astype(dtype)
+            movers, moving = (
+                jnp.stack([x, edge]),
+                jnp.append(moving, wanted & tail.stops & domain.inside(edge)),
             )
-            sliver_signs = jnp.append(sliver_signs, -sliver_signs)
+    middles, widths = domain.sliver(movers, moving, centre)
+    nodes = jax.vmap(lambda *a: panel.nodes(*a, discrete))(low, high, anchors)
+    idle = (jnp.arange(len(low)) >= 2) & ~wanted if far else jnp.zeros(2, bool)
+    points = jnp.concatenate(
+        [trees.where(~idle, nodes.x, centre[None, None]).ravel(), others, middles]
+    )
+    values, sizes = domain.evaluate(f, points)
+    at_nodes, at_others, at_middles = jnp.split(values, [nodes.x.size, nodes.x.size + len(others)])
+    at_nodes = at_nodes.reshape(nodes.x.shape)
+
+    parts = panel.scaled(at_nodes[:2] + nodes.log_scale[:2], nodes.weight[:2], sums.log_total)
+    sides = beside + parts.sum(1)
+    upper = sides[1] < sides[0]
+    share = jnp.maximum(jnp.where(upper, sides[1], sides[0]), 0)
+    small, error, better = log_ratio(share, 1), jnp.zeros((), dtype), jnp.asarray(False)
+    if far:
+        error = jnp.where(
+            astray, jnp.inf, (jnp.where(upper, doubt[1], doubt[0]) + _LEAST**2) / share
+        )
+        rest: Any = jax.tree.map(
+            lambda a: a[2:], (nodes, at_nodes, sizes[: nodes.x.size].reshape(nodes.x.shape))
+        )
+        other, other_error = tail.log_mass(*rest, at_others, discrete)
+        # So far out that floats cannot follow the fall, the first slope tells all they can hold.
+        steep = at_middles[0] + jnp.log(abs(cut - tail.end.anchor) / tail.slope)
+        sure = other_error < 1
+        other, other_error = jnp.where(sure, other, steep), jnp.where(sure, other_error, 1)
+        better = wanted & (other_error < error)
+        small = jnp.where(better, other - sums.log_total, small)
+        upper, error = jnp.where(better, outer, upper), jnp.where(better, other_error, error)
     some = small > -jnp.inf
-    if not domain.discrete:
-        middle, width = domain.sliver(slivers, live & some, found.centre)
-        ratios = domain.logs(f, middle) - jnp.where(some, small, 0)
-        ratios = jnp.exp(jnp.minimum(ratios, math.log(jnp.finfo(dtype).max) - 1))
-        small += jnp.log1p((sliver_signs * width * ratios).sum())
-    small = jnp.where(some, jnp.minimum(small - lumps.log_total, 0), -jnp.inf)
-    good = found.sound & (error <= table.slack(dtype) * jnp.maximum(-small, 1))
-    small *= jnp.where(good, 1, jnp.nan).astype(dtype)
+    if not discrete:
+        signs = jnp.where(upper, -1, 1).astype(dtype) * jnp.where(
+            jnp.arange(len(movers)) == 0, 1, -better.astype(dtype)
+        )
+        swept = panel.scaled(
+            at_middles, signs * widths, jnp.where(some, small, jnp.inf) + sums.log_total
+        )
+        small += jnp.log1p(swept.sum())
+    small = jnp.where(some, jnp.minimum(small, 0), -jnp.inf)
+    small = spoiled(sums.sound & (error <= slack(dtype) * jnp.maximum(-small, 1)), small)
     return jnp.where(upper, log1mexp(small), small), jnp.where(upper, small, log1mexp(small))
