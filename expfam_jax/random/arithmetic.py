@@ -48,8 +48,8 @@ def log1p(x: Array) -> Array:
 
 
 def log1pmx(x: Array) -> Array:
-    """log(1 + x) − x, with no derivative."""
-    return _logarithms(1 + x, x)[1]
+    """log(1 + x) − x, with no derivative. It is very negative if x has rounded to −1 or below."""
+    return _logarithms(jnp.maximum(1 + x, 0), x)[1]
 
 
 def sine(x: Array) -> Array:

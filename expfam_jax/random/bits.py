@@ -85,9 +85,10 @@ def _words(key: Array) -> tuple[Array, Array]:
         raise ValueError(f"expected one key, got an array of shape {key.shape}: use jax.vmap")
     # Reading a key's data does not count as using it. This does, for `jax.debug_key_reuse`.
     jax.random.bits(key, (0,))
-    k0, k1, *more = jax.random.key_data(key).ravel()
-    for start in range(0, len(more), 2):
-        k0, k1 = threefry(k0, k1, *[*more, _LAST][start : start + 2])
+    words = [*jax.random.key_data(key).ravel(), jnp.asarray(_LAST)]
+    k0, k1 = words[:2]
+    for start in range(2, len(words) - 1, 2):
+        k0, k1 = threefry(k0, k1, *words[start : start + 2])
     return k0, k1
 
 
@@ -114,6 +115,6 @@ def keys(key: Array, shape: int | Sequence[int]) -> Array:
 @partial(jax.jit, static_argnums=1)
 def _keys(key: Array, shape: Shape) -> Array:
     # Threefry gives independent streams for consecutive keys, so only the first needs a hash.
-    k0, k1 = threefry(*_words(key), _LAST, _LAST)
+    k0, k1 = lax.optimization_barrier(threefry(*_words(key), _LAST, _LAST))
     data = jnp.stack(jnp.broadcast_arrays(k0, k1 + _numbers(shape)), -1)
     return jax.random.wrap_key_data(data, impl="threefry2x32")

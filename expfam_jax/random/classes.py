@@ -5,32 +5,34 @@ accuracy, which it would lose in a running sum. With K classes, node i has child
 the root is 1, and class j is node K + j.
 """
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from expfam_jax.random.arithmetic import largest
 from expfam_jax.random.bits import Stream
-from expfam_jax.random.counts import split
-from expfam_jax.random.primitive import primitive, within
+from expfam_jax.random.counts import split, whole
+from expfam_jax.random.primitive import primitive
 from expfam_jax.random.standard import to_uniform
 
 
 def _forks(logits: Array) -> tuple[Array, Array]:
-    """For nodes 0 to K − 1, the lighter child's share, negated on the right; and if all is valid."""
+    """The lighter child's share at nodes 0 to K − 1, and whether the logits are valid.
+
+    The sign bit is set where the lighter child is the right one, even if its share is 0.
+    """
     if not logits.ndim or not logits.shape[-1]:
         raise ValueError(
             f"logits need a last axis of one or more classes, got shape {logits.shape}"
         )
     logits = lax.stop_gradient(logits)
-    weights, shares = jnp.exp(logits - largest(logits)), []
+    weights = jnp.exp(logits - largest(logits))
+    shares: list[Array] = []
     while weights.shape[-1] > 1:
         # The weights are those of nodes n to 2n − 1. If n is odd, the first has no sibling yet.
         odd = weights.shape[-1] % 2
         left, right = weights[..., odd::2], weights[..., odd + 1 :: 2]
         both = left + right
-        # Adding 1 to a share would round it away, so its side is kept in its sign, even at 0.
         share = jnp.minimum(left, right) / jnp.where(both > 0, both, 1)
         shares.insert(0, jnp.where(left < right, share, -share))
         weights = jnp.concatenate([both, weights[..., :odd]], -1)
@@ -41,6 +43,7 @@ def _forks(logits: Array) -> tuple[Array, Array]:
 def categorical(key: Array, logits: Array) -> Array:
     """Labels from 0 to K − 1 for logits along the last axis, as floats with zero derivative.
 
+    >>> import jax
     >>> print(categorical(jax.random.key(0), jnp.array([-jnp.inf, 0.0, -jnp.inf])))
     1.0
     """
@@ -63,12 +66,13 @@ def categorical(key: Array, logits: Array) -> Array:
 def multinomial(key: Array, trials: Array, logits: Array) -> Array:
     """Counts by class for logits along the last axis, as floats with zero derivative.
 
+    >>> import jax
     >>> print(multinomial(jax.random.key(0), 7, jnp.array([-jnp.inf, 0.0, -jnp.inf])))
     [0. 7. 0.]
     """
     forks, valid = _forks(logits)
     trials = lax.stop_gradient(trials)
-    valid &= within(trials, 0) & (trials == jnp.floor(trials))
+    valid &= whole(trials)
     classes, stream = logits.shape[-1], Stream.of(key, valid.shape)
     # Nodes are split a run at a time, so that one compiled step serves all, in few steps. A run
     # that reaches below its own level is repeated there, once those nodes have their counts.
@@ -87,5 +91,5 @@ def multinomial(key: Array, trials: Array, logits: Array) -> Array:
 
     zero = jnp.zeros_like(stream.k0.astype(forks.dtype) + forks[..., :1])
     counts = jnp.where(np.arange(2 * classes) == 1, trials[..., None], zero)
-    counts, _ = lax.scan(descend, counts, np.array(starts, np.int32))
+    counts, _ = lax.scan(descend, counts, jnp.array(starts, jnp.int32))
     return jnp.where(valid[..., None], counts[..., classes:], jnp.nan)

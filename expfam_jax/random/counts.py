@@ -5,7 +5,6 @@ import math
 import operator
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -50,11 +49,11 @@ def _candidate(stream: Stream, mean: Array, p: Array | float) -> tuple[Array, Ar
     a, b, area = hat(mean, p)
     inverse = 1 / place.distance
     # Whole and fractional parts are kept apart, since a large count is rounded and its offset not.
-    whole = jnp.floor(mean)
+    base = jnp.floor(mean)
     offset = signed(place, (2 * a * inverse + b) * (0.5 - place.distance))
-    step = jnp.floor(offset + (mean - whole + 0.5))
+    step = jnp.floor(offset + (mean - base + 0.5))
     needed = to_uniform(height) * area / (a * inverse * inverse + b)
-    return whole + step, step - (mean - whole), needed
+    return base + step, step - (mean - base), needed
 
 
 def _peak(k: Array) -> tuple[Array, Array]:
@@ -77,30 +76,39 @@ def _mass(k: Array, excess: Array) -> tuple[Array, Array]:
     return exponent + jnp.where(k == 0, excess, k * log1pmx(-excess / k)), factor
 
 
-def _propose_poisson(stream: Stream, rate: Array) -> Array:
+def _large_poisson(stream: Stream, rate: Array) -> Array:
     k, excess, needed = _candidate(stream, rate, 0.0)
     exponent, factor = _mass(k, excess)
     accepted = (k >= 0) & (needed <= factor * jnp.exp(exponent))
+    return verdict(k, ~accepted, within(rate, 0))
+
+
+def _any_poisson(stream: Stream, rate: Array) -> Array:
     few = _invert(stream.tail(rate.dtype), jnp.exp(-rate), lambda j: rate * (1 / j))
-    small = rate < _SMALL
-    return verdict(jnp.where(small, few, k), ~(small | accepted), within(rate, 0))
+    return jnp.where((rate >= 0) & (rate < _SMALL), few, _large_poisson(stream, rate))
 
 
-def _propose_binomial(stream: Stream, n: Array, p: Array) -> Array:
+def whole(trials: Array) -> Array:
+    return within(trials, 0) & (trials == jnp.floor(trials))
+
+
+def _large_binomial(stream: Stream, n: Array, p: Array) -> Array:
     k, excess, needed = _candidate(stream, n * p, p)
     # Two Poisson counts, given their sum.
     (e1, f1), (e2, f2), (e3, f3) = _mass(k, excess), _mass(n - k, -excess), _peak(n)
     accepted = (k >= 0) & (k <= n) & (needed * f3 <= f1 * f2 * jnp.exp(e1 + e2 - e3))
+    return verdict(k, ~accepted, whole(n) & (p >= 0))
+
+
+def _any_binomial(stream: Stream, n: Array, p: Array) -> Array:
     zero, odds = jnp.exp(n * log1p(-p)), p / (1 - p)
     few = _invert(stream.tail(n.dtype), zero, lambda j: (n - (j - 1)) * odds * (1 / j))
-    small = n * p < _SMALL
-    valid = within(n, 0) & (n == jnp.floor(n)) & (p >= 0)
-    return verdict(jnp.where(small, jnp.minimum(few, n), k), ~(small | accepted), valid)
+    return jnp.where(whole(n) & (n * p < _SMALL), few, _large_binomial(stream, n, p))
 
 
 def split(stream: Stream, trials: Array, p: Array, first: Array) -> tuple[Array, Array]:
     """Share out trials between two outcomes, given the rarer's probability and if it is first."""
-    rare = reject(_propose_binomial, stream, trials, p)
+    rare = reject(_any_binomial, stream, trials, p, retry=_large_binomial)
     return jnp.where(first, rare, trials - rare), jnp.where(first, trials - rare, rare)
 
 
@@ -108,17 +116,19 @@ def split(stream: Stream, trials: Array, p: Array, first: Array) -> tuple[Array,
 def poisson(key: Array, rate: Array) -> Array:
     """Poisson draws, as floats with zero derivative.
 
+    >>> import jax
     >>> draws = poisson(jax.random.key(0), jnp.full(10_000, 1e8))
     >>> print(f"{(draws - 1e8).var() / 1e8:.1f}")
     1.0
     """
-    return reject(_propose_poisson, Stream.of(key, rate.shape), rate)
+    return reject(_any_poisson, Stream.of(key, rate.shape), rate, retry=_large_poisson)
 
 
 @primitive
 def binomial(key: Array, trials: Array, logit: Array) -> Array:
     """Binomial draws, as floats with zero derivative.
 
+    >>> import jax
     >>> print(binomial(jax.random.key(0), 10, jnp.array([-jnp.inf, jnp.inf])))
     [ 0. 10.]
     """

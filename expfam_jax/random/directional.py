@@ -1,7 +1,7 @@
 """Von Mises and von Mises-Fisher draws.
 
-On a sphere of m dimensions, the angle θ from the mode has density ∝ exp(κ cos θ) sinᵐ⁻¹ θ. A draw is
-held as tan(θ / 2), which resolves both poles and gives the sine and cosine by arithmetic.
+On a sphere of m dimensions, the angle θ from the mode has density ∝ exp(κ cos θ) sinᵐ⁻¹ θ. A draw
+is held as tan(θ / 2), which resolves both poles and gives the sine and cosine by arithmetic.
 """
 
 import functools
@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from expfam_jax.random.arithmetic import log, log1pmx, sine, total
+from expfam_jax.random.arithmetic import log, log1p, log1pmx, sine, total
 from expfam_jax.random.bits import Stream
 from expfam_jax.random.primitive import implicit, positive, primitive, within
 from expfam_jax.random.rejection import UNUSED, Proposal, reject, verdict
@@ -25,9 +25,8 @@ def _propose(m: int, stream: Stream, kappa: Array) -> Array:
     """Wood's (1994) proposal, which scales the tangent of a uniform point, with a random sign."""
     turn, level = stream.pair(kappa.dtype)
     # The uniform point's angle: from its projection on a plane, whose radius has a closed form.
-    half = math.pi / 2 * turn.distance
-    cos, sin = sine(math.pi / 2 - 2 * half), sine(2 * half)
-    third, fourth = stream.skip(2).pair(kappa.dtype)
+    cos, sin = sine(math.pi * (0.5 - turn.distance)), sine(math.pi * turn.distance)
+    third = stream.skip(2).tail(kappa.dtype)
     if m > 1:
         exponent = to_exponential(third) * (-2 / (m - 1))
         inside = -jnp.expm1(exponent)
@@ -45,7 +44,7 @@ def _slope(m: int, tangent: Array, kappa: Array) -> tuple[Array]:
 
     The integral runs towards the pole on whose side the integrand keeps its sign.
     """
-    count, drop = (28, 28) if kappa.dtype == jnp.float64 else (14, 14)
+    count, drop = (24, 28) if kappa.dtype == jnp.float64 else (14, 14)
     cos = lax.rsqrt(1 + tangent * tangent)
     sin = abs(tangent) * cos
     scaled = functools.partial(log_bessel_i_scaled, (m - 1) / 2)
@@ -71,7 +70,7 @@ def _slope(m: int, tangent: Array, kappa: Array) -> tuple[Array]:
         return integral + node[1] * (gap - rise) * jnp.exp(exponent), None
 
     nodes, weights = np.polynomial.legendre.leggauss(count)
-    rule = np.stack([(nodes + 1) / 2, weights / 2], -1).astype(kappa.dtype)
+    rule = jnp.asarray(np.stack([(nodes + 1) / 2, weights / 2], -1), kappa.dtype)
     integral, _ = lax.scan(add, jnp.zeros_like(span), rule)
     return (jnp.sign(tangent) * span * integral * (1 + tangent * tangent),)
 
@@ -81,9 +80,41 @@ def _rules(m: int) -> tuple[Proposal, Callable]:
     return functools.partial(_propose, m), jax.jit(functools.partial(_slope, m))
 
 
+def _invert(stream: Stream, kappa: Array) -> Array:
+    """In three dimensions cos θ is a truncated exponential, and needs no rejection."""
+    level = stream.tail(kappa.dtype)
+    u, rest = to_uniform(level), to_uniform(level._replace(upper=~level.upper))
+    rate = jnp.maximum(2 * kappa, 1e-18)
+    fall, floor = -jnp.expm1(-rate), jnp.exp(-rate)
+    # κ (1 − cos θ) and κ (1 + cos θ). At a large rate no draw comes near the far pole.
+    near = -log(rest + u * floor, -u * fall)
+    far = jnp.where(rate < 60, log1p(rest * fall / floor), rate - near)
+    return jnp.sqrt(jnp.where(within(kappa, 0), near / far, jnp.nan))
+
+
 def _tangent(m: int, stream: Stream, kappa: Array) -> Array:
     propose, slope = _rules(m)
-    return implicit(slope, reject(propose, stream, kappa), kappa)
+    fixed = lax.stop_gradient(kappa)
+    draw = _invert(stream, fixed) if m == 2 else reject(propose, stream, fixed)
+    return implicit(slope, draw, kappa)
+
+
+def _sideways(m: int, stream: Stream, divisor: Array) -> Array:
+    """A vector of any length, with first entry 0, in a uniformly distributed direction."""
+    axis = np.arange(m + 1)
+    if m == 1:
+        # The angle has a sign of its own.
+        return jnp.asarray(axis, divisor.dtype)
+    if m == 2:
+        turn = stream.tail(divisor.dtype)
+        cos = sine(math.pi * jnp.maximum(0.5 - turn.distance, jnp.finfo(divisor.dtype).eps / 8))
+        tangent = signed(turn, sine(math.pi * turn.distance)) / cos
+        return jnp.where(
+            axis == 2, (1 - tangent) * (1 + tangent), axis.astype(cos.dtype) * 2 * tangent
+        )
+    noise = jnp.where(axis == 0, 0, to_normal(*stream.skip(2 * axis).pair(divisor.dtype)))
+    # XLA would draw it again for each use. JAX 0.10 ignores the barrier, but repeats no division.
+    return lax.optimization_barrier(noise / divisor)
 
 
 @primitive
@@ -117,8 +148,7 @@ def von_mises_fisher(key: Array, direction: Array, concentration: Array) -> Arra
     tangent = _tangent(m, stream, kappa)
     # A reflection takes the first axis to ∓direction, and the other axes to its tangent space.
     first = np.arange(m + 1) == 0
-    noise = to_normal(*stream.skip(UNUSED + 2 * np.arange(m + 1)).pair(kappa.dtype))
-    noise = jnp.where(first, 0, noise)
+    noise = _sideways(m, stream.skip(UNUSED), lax.stop_gradient(abs(direction[..., :1]) + 1))
     mirror = direction + jnp.where(first, jnp.where(direction < 0, -1, 1).astype(kappa.dtype), 0)
     across = noise - mirror * (total(noise * direction) / abs(mirror[..., :1]))
     scale = 1 / (1 + tangent * tangent)

@@ -7,6 +7,7 @@ Three expansions of fixed length cover the plane, so there is no loop and no bra
 import functools
 import math
 from fractions import Fraction
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -67,7 +68,7 @@ def _table(orders: int, degree: int) -> list[list[float]]:
 
     The equation gives g₀ + 1 = r / (eʳ − 1), and gₖ = (g′ₖ₋₁(r) − g′ₖ₋₁(0)) / (eʳ − 1).
     """
-    first = [Fraction(1)]
+    first: list[Any] = [Fraction(1)]
     for n in range(1, degree + 2 * orders):
         first.append(-sum(c / math.factorial(n + 1 - j) for j, c in enumerate(first)))
     rows = [first]

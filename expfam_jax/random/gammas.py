@@ -4,10 +4,8 @@ A draw x of shape a is held as log(x / a). That stays finite where x underflows,
 spread at large a, where log x does not.
 """
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.typing import ArrayLike
 
 from expfam_jax.random.arithmetic import largest, log, log1p, log1pmx, total
 from expfam_jax.random.bits import Stream
@@ -43,6 +41,7 @@ def _inside(x: Array) -> Array:
 def log_gamma(key: Array, a: Array) -> Array:
     """Logarithms of gamma draws of shape a and rate 1, finite even where the draws underflow.
 
+    >>> import jax
     >>> print(-1e12 < log_gamma(jax.random.key(0), 1e-8) < -1e3)
     True
     """
@@ -53,6 +52,7 @@ def log_gamma(key: Array, a: Array) -> Array:
 def gamma(key: Array, a: Array) -> Array:
     """Gamma draws of shape a and rate 1. One that underflows is the least normal float, not 0.
 
+    >>> import jax
     >>> slope = jax.grad(lambda a: gamma(jax.random.key(0), jnp.full(10_000, a)).mean())
     >>> print(f"{slope(3.0):.1f}")
     1.0
@@ -64,6 +64,7 @@ def gamma(key: Array, a: Array) -> Array:
 def beta(key: Array, a: Array, b: Array) -> Array:
     """Beta draws, rounded so as to lie strictly between 0 and 1.
 
+    >>> import jax
     >>> print(f"{beta(jax.random.key(0), 1e6, 3e6):.2f}")
     0.25
     """
@@ -79,6 +80,7 @@ def beta(key: Array, a: Array, b: Array) -> Array:
 def dirichlet(key: Array, concentration: Array) -> Array:
     """Dirichlet draws along the last axis. No part is exactly 0.
 
+    >>> import jax
     >>> print(f"{dirichlet(jax.random.key(0), jnp.full(3, 1e-3)).sum():.5f}")
     1.00000
     """

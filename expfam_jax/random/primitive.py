@@ -3,33 +3,33 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from expfam_jax import trees
 
-Sampler = TypeVar("Sampler", bound=Callable[..., Array])
+# From a draw and its parameters, all of which broadcast: the draw's derivative in each parameter.
+Slopes = Callable[..., tuple[Array, ...]]
 
 
-def primitive(sampler: Sampler) -> Sampler:
+def primitive(sampler: Callable[..., Array]) -> Callable[..., Array]:
     """Compile a sampler, and give it its parameters in one float type of at least 32 bits."""
+    compiled, signature = jax.jit(sampler), inspect.signature(sampler)
 
-    @jax.jit
-    def compiled(*args: Any, **kwargs: Any) -> Array:
-        given = (leaf for leaf in jax.tree.leaves((args, kwargs)) if _is_float(leaf))
+    @functools.wraps(sampler)
+    def converted(*args: Any, **kwargs: Any) -> Array:
+        key, *params = signature.bind(*args, **kwargs).args
+        # Integers take the others' type, even where promotion is strict.
+        given = [
+            a for a in jax.tree.leaves(params) if jnp.issubdtype(jnp.result_type(a), jnp.floating)
+        ]
         dtype = jnp.result_type(float, *given)
-        bound = inspect.signature(sampler).bind(*args, **kwargs)
-        key, *params = bound.args
-        return sampler(key, *(jnp.asarray(value, working(dtype)) for value in params)).astype(dtype)
+        return compiled(key, *(jnp.asarray(a, working(dtype)) for a in params)).astype(dtype)
 
-    return cast(Sampler, functools.wraps(sampler)(compiled))
-
-
-def _is_float(value: Array) -> bool:
-    return jnp.issubdtype(value.dtype, jnp.floating)
+    return converted
 
 
 def working(dtype: Any) -> Any:
@@ -45,21 +45,42 @@ def positive(value: Array) -> Array:
     return within(value, float(jnp.finfo(value.dtype).tiny))
 
 
-def implicit(slopes: Callable[..., tuple[Array, ...]], draw: Array, *params: Array) -> Array:
-    """The draw, with the derivatives `slopes(draw, *params)` in place of its own.
+def implicit(slopes: Slopes, draw: Array, *params: Array) -> Array:
+    """The draw, with `slopes` as its derivatives, which can be differentiated in turn.
 
-    The slopes are those that hold the draw's cdf fixed (Figurnov et al., 2018). They can be
-    differentiated in turn.
+    The slopes are those that hold the draw's cdf fixed (Figurnov et al., 2018).
     """
-    return _implicit(slopes, jax.lax.stop_gradient(draw), params)
+    return _implicit(slopes, lax.stop_gradient(draw), params)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _implicit(slopes: Callable, draw: Array, params: tuple[Array, ...]) -> Array:
+def _implicit(slopes: Slopes, draw: Array, params: tuple[Array, ...]) -> Array:
     return draw
 
 
 @_implicit.defjvp
-def _implicit_jvp(slopes: Callable, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+def _implicit_jvp(slopes: Slopes, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     draw = _implicit(slopes, *primals)
-    return draw, trees.add(*jax.tree.map(jnp.multiply, slopes(draw, *primals[1]), tangents[1]))
+    terms = jax.tree.map(jnp.multiply, _elementwise(slopes, (draw, *primals[1])), tangents[1])
+    return draw, trees.add(*terms)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _elementwise(slopes: Slopes, point: tuple[Array, ...]) -> tuple[Array, ...]:
+    return slopes(*point)
+
+
+@_elementwise.defjvp
+def _elementwise_jvp(slopes: Slopes, primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+    """Partial derivatives in forward mode, since reverse mode would store each term of a series."""
+    (point,), terms = primals, []
+    for i, tangent in enumerate(tangents[0]):
+        # The barrier keeps the passes apart, and so each in a few fusions.
+        own = lax.optimization_barrier(point)
+        partials = jax.jvp(
+            lambda x, i=i, own=own: slopes(*own[:i], x, *own[i + 1 :]),
+            (own[i],),
+            (jnp.ones_like(own[i]),),
+        )[1]
+        terms.append(trees.scale(tangent, partials))
+    return _elementwise(slopes, point), trees.add(*terms)

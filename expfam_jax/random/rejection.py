@@ -19,82 +19,96 @@ from expfam_jax import trees
 from expfam_jax.random.bits import Stream
 from expfam_jax.trees import Shape, Tree
 
-# From a stream and parameters, elementwise: a `verdict`, reading at most `_BLOCKS` blocks.
+# From a stream and parameters, elementwise: a `verdict`, reading at most `_BLOCKS` blocks of bits.
 Proposal = Callable[..., Array]
 _BLOCKS = 4
 # No proposal here is rejected half the time, so an entry that gets this far never will be accepted.
 _ATTEMPTS = 128
+# Blocks are a multiple of this long.
+_ROUND = 768
 # Where a stream has bits that no attempt reads.
 UNUSED = 2 * _BLOCKS * _ATTEMPTS
 
 
 def verdict(draw: Array, rejected: Array, valid: Array) -> Array:
     """A proposal's result as one array, since XLA repeats shared work for each further output."""
-    return jnp.where(valid, jnp.where(rejected, _mark(draw), draw), jnp.nan)
+    return jnp.where(valid, jnp.where(rejected, jnp.finfo(draw.dtype).min, draw), jnp.nan)
 
 
-def _mark(like: Array) -> Any:
-    return jnp.finfo(like.dtype).min
+def _rejected(draws: Array) -> Array:
+    return draws == jnp.finfo(draws.dtype).min
 
 
-def reject(propose: Proposal, stream: Stream, *params: Array) -> Array:
-    """The first accepted proposal for each entry of the stream. It has no derivative."""
+def reject(
+    propose: Proposal, stream: Stream, *params: Array, retry: Proposal | None = None
+) -> Array:
+    """The first accepted proposal for each entry of the stream. It has no derivative.
+
+    `retry` is a cheaper proposal, which agrees with `propose` for the entries that it may reject.
+    """
     shape = stream.entry.shape
-    batch = jax.tree.map(lambda a: _flatten(a, shape), (stream, *lax.stop_gradient(params)))
-    if math.prod(shape) == 1:
-        batch = jax.tree.map(lambda a: a.reshape(()), batch)
-    return _sampler(propose)(batch).reshape(shape)
 
+    def flatten(value: Any) -> Array:
+        return (
+            jnp.reshape(value, ())
+            if np.size(value) == 1
+            else jnp.broadcast_to(value, shape).ravel()
+        )
 
-def _flatten(value: Array, shape: Shape) -> Array:
-    """A value for each entry, or a scalar if they share it."""
-    return jnp.reshape(value, ()) if np.size(value) == 1 else jnp.broadcast_to(value, shape).ravel()
+    batch = jax.tree.map(flatten, (stream, *lax.stop_gradient(params)))
+    return _sampler(propose, retry or propose)(batch).reshape(shape)
 
 
 def _shape(batch: Tree) -> Shape:
     return max(map(jnp.shape, jax.tree.leaves(batch)))
 
 
+def _blank(batch: Tree) -> Array:
+    """A rejected draw for each entry. Made from the batch, it varies across a mesh as that does."""
+    like = trees.add(*trees.cast(jax.tree.leaves(batch), batch[-1].dtype))
+    return jnp.full_like(like, jnp.finfo(like.dtype).min)
+
+
 @functools.cache
-def _sampler(propose: Proposal) -> Callable[[Tree], Array]:
-    """A function of a batch whose leaves are scalars, or vectors of one length."""
-    traced_once = jax.jit(propose)
+def _sampler(propose: Proposal, retry: Proposal) -> Callable[[Tree], Array]:
+    """A function of a batch whose leaves are vectors of one length, or shared scalars."""
+    settle = functools.partial(_settle, propose, retry)
 
     @jax.custom_batching.custom_vmap
     def sample(batch: Tree) -> Array:
-        leaves, structure = jax.tree.flatten(batch)
-        shape, dtype = _shape(batch), leaves[-1].dtype
-        if shape == (0,):
-            return jnp.zeros(0, dtype)
-
-        def block(parts: list[Array | None]) -> Array:
-            part = [leaf if a is None else a for leaf, a in zip(leaves, parts, strict=True)]
-            return _settle(traced_once, jax.tree.unflatten(structure, part))
-
-        if not shape:
-            return _settle(traced_once, batch)
-        return trees.blockwise(block, [leaf if leaf.ndim else None for leaf in leaves], 8)
+        return _in_blocks(settle, batch)
 
     @sample.def_vmap
     def sample_all(count: int, mapped: list[Tree], batch: Tree) -> tuple[Array, bool]:
         """Make the mapped axis part of the batch, or all would repeat until the last is done."""
-        inner = max(
-            jax.tree.leaves(
-                jax.tree.map(lambda a, m: np.empty(a.shape[m:] + (0,)), batch, *mapped)
-            ),
-            key=np.ndim,
-        ).shape[:-1]
-        shape = (count, *inner)
+        shape = (count, *_shape(jax.tree.map(trees.entry, batch, *mapped)))
 
         def fold(leaf: Array, is_mapped: bool) -> Array:
-            if not leaf.ndim:
-                return leaf
             aligned = leaf[:, None] if is_mapped and leaf.ndim < len(shape) else leaf
-            return jnp.broadcast_to(aligned, shape).ravel()
+            return jnp.broadcast_to(aligned, shape).ravel() if leaf.ndim else leaf
 
         return sample(jax.tree.map(fold, batch, *mapped)).reshape(shape), True
 
     return sample
+
+
+def _in_blocks(settle: Callable[[Tree], Array], batch: Tree) -> Array:
+    """Like `trees.blockwise`, whose final join would keep the draws' users from vectorising."""
+    count = math.prod(_shape(batch))
+    # A CPU does not vectorise a loop that its threads cannot share evenly.
+    length = -(-trees.block_size(count, 8) // _ROUND) * _ROUND
+    if length >= count:
+        return settle(batch) if count else _blank(batch)
+
+    def block(index: Array, draws: Array) -> Array:
+        # Slices are clamped, so the last block overlaps the one before.
+        start = index * length
+        part = jax.tree.map(
+            lambda a: lax.dynamic_slice_in_dim(a, start, length) if a.ndim else a, batch
+        )
+        return lax.dynamic_update_slice_in_dim(draws, settle(part), start, 0)
+
+    return lax.fori_loop(0, -(-count // length), block, _blank(batch))
 
 
 def _layout(count: int) -> tuple[int, int]:
@@ -107,56 +121,58 @@ def _layout(count: int) -> tuple[int, int]:
     return (1, 4) if count <= 2**20 else (8, 2)
 
 
-def _first_accepted(propose: Proposal, batch: Tree, attempt: Array, tries: int) -> Array:
-    stream, *params = batch
-    if tries == 1:
-        return propose(stream.skip(_BLOCKS * attempt), *params)
-    attempts = attempt + np.arange(tries, dtype=np.uint32).reshape(-1, *[1] * len(_shape(batch)))
-    draws = propose(stream.skip(_BLOCKS * attempts), *params)
-    return functools.reduce(lambda a, b: jnp.where(a == _mark(a), b, a), draws)
+def _settle(propose: Proposal, retry: Proposal, batch: Tree) -> Array:
+    depth, tries = _layout(math.prod(_shape(batch)))
+
+    def attempt(part: Tree, first: Array) -> Array:
+        """The first accepted of the next few proposals."""
+        stream, *params = part
+        if tries == 1:
+            return retry(stream.skip(_BLOCKS * first), *params)
+        numbers = first + np.arange(tries, dtype=np.uint32).reshape(-1, *[1] * len(_shape(part)))
+        draws = retry(stream.skip(_BLOCKS * numbers), *params)
+        return functools.reduce(lambda a, b: jnp.where(_rejected(a), b, a), draws)
+
+    if depth > 1:
+        draws = _revisit(attempt, batch, propose(*batch), depth, tries)
+    elif retry is propose:
+        # With the first attempt inside the loop, the proposal is compiled once.
+        draws = _repeat(attempt, batch, _blank(batch), 0, tries)
+    else:
+        draws = _repeat(attempt, batch, propose(*batch), 1, tries)
+    return jnp.where(_rejected(draws), jnp.nan, draws)
 
 
-def _settle(propose: Proposal, batch: Tree) -> Array:
-    shape = _shape(batch)
-    count = math.prod(shape)
-    depth, tries = _layout(count)
-    if depth == 1:
-        return _repeat(propose, batch, tries)
-    draws = propose(*batch)
-    lanes = -(-count // depth)
-    rejected = jnp.pad(draws == _mark(draws), (0, depth * lanes - count)).reshape(depth, lanes)
-    bits = np.uint32(1) << np.arange(depth, dtype=np.uint32)[:, None]
-    pending = jnp.where(rejected, bits, 0).sum(0, dtype=jnp.uint32)
-
-    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        draws, pending, attempt = state
-        row = 31 - lax.clz(pending | 1)
-        place = row.astype(jnp.int32) * lanes + lax.iota(jnp.int32, lanes)
-        chosen = jax.tree.map(
-            lambda a: a.at[place].get(mode="clip", wrap_negative_indices=False) if a.ndim else a,
-            batch,
-        )
-        new = _first_accepted(propose, lax.optimization_barrier(chosen), attempt, tries)
-        again = (new == _mark(new)) & (attempt < _ATTEMPTS)
-        draws = draws.at[jnp.where(pending > 0, place, count)].set(
-            jnp.where(new == _mark(new), jnp.nan, new), mode="drop", wrap_negative_indices=False
-        )
-        pending = jnp.where(again, pending, pending & ~(1 << row))
-        return draws, pending, jnp.where(again, attempt + tries, 1)
-
-    start = (draws, pending, jnp.ones_like(pending))
-    return lax.while_loop(lambda state: state[1].max() > 0, step, start)[0]
-
-
-def _repeat(propose: Proposal, batch: Tree, tries: int) -> Array:
-    def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        draws, attempt = state
-        new = _first_accepted(propose, batch, attempt, tries)
-        return jnp.where(draws == _mark(draws), new, draws), attempt + tries
+def _repeat(attempt: Callable, batch: Tree, draws: Array, done: int, tries: int) -> Array:
+    """With a lane for each entry, there is nothing to gather."""
 
     def unfinished(state: tuple[Array, Array]) -> Array:
-        return (state[0] == _mark(state[0])).any() & (state[1] < _ATTEMPTS)
+        return _rejected(state[0]).any() & (state[1] < _ATTEMPTS)
 
-    like = propose(*batch)
-    draws, _ = lax.while_loop(unfinished, step, (jnp.full_like(like, _mark(like)), jnp.uint32(0)))
-    return jnp.where(draws == _mark(draws), jnp.nan, draws)
+    def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        draws, number = state
+        return jnp.where(_rejected(draws), attempt(batch, number), draws), number + tries
+
+    return lax.while_loop(unfinished, step, (draws, jnp.uint32(done)))[0]
+
+
+def _revisit(attempt: Callable, batch: Tree, draws: Array, depth: int, tries: int) -> Array:
+    lanes = -(-len(draws) // depth)
+    flags = jnp.pad(_rejected(draws), (0, depth * lanes - len(draws))).reshape(depth, lanes)
+    bits = np.uint32(1) << np.arange(depth, dtype=np.uint32)[:, None]
+    pending = jnp.where(flags, bits, 0).sum(0, dtype=jnp.uint32)
+
+    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        draws, pending, number = state
+        row = 31 - lax.clz(pending | 1)
+        place = row * lanes + lax.iota(jnp.uint32, lanes)
+        part = jax.tree.map(lambda a: a.at[place].get(mode="clip") if a.ndim else a, batch)
+        target = jnp.where(pending > 0, place, len(draws))
+        draws = draws.at[target].set(attempt(part, number), mode="drop")
+        # Read back, since XLA would compute the proposal anew for each use.
+        again = _rejected(draws.at[place].get(mode="clip")) & (number < _ATTEMPTS)
+        pending = jnp.where(again, pending, pending & ~(1 << row))
+        return draws, pending, jnp.where(again, number + tries, 1)
+
+    start: tuple[Array, ...] = (draws, pending, jnp.ones_like(pending))
+    return lax.while_loop(lambda state: state[1].max() > 0, step, start)[0]

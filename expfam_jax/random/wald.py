@@ -2,7 +2,6 @@
 
 import math
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -35,6 +34,7 @@ def _slopes(x: Array, mean: Array, shape: Array) -> tuple[Array, Array]:
 def inverse_gaussian(key: Array, mean: Array, shape: Array) -> Array:
     """Inverse Gaussian draws.
 
+    >>> import jax
     >>> print(inverse_gaussian(jax.random.key(0), jnp.full(10_000, 1e4), 1.0).min() > 0)
     True
     """
