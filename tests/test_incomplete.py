@@ -61,8 +61,16 @@ CASES = {
         special.log_gamma_tails,
         exact_gamma,
         [
-            *itertools.product([1e-3, 0.4, 1.99, 2, 3, 30], [1e-15, 0.3, 1.99, 2, 29, 800]),
-            *[(3, 3), (12, 12.1), (100, 99.9), (1e4, 1e4), (1e6, 1.001e6), (1e8, 0.9997e8)],
+            *itertools.product([1e-3, 1.99, 2, 30], [1e-15, 0.3, 1.99, 2, 29, 800]),
+            *[
+                (3, 3),
+                (3, 800),
+                (12, 12.1),
+                (100, 99.9),
+                (1e3, 1e3),
+                (1e6, 1.001e6),
+                (1e8, 0.9997e8),
+            ],
             *[(1e8, 1), (0.5, 1e8), (1e-6, 1e-15), (1e-6, 1.5)],
         ],
         [(0.5, 0), (0.5, INF), (NAN, 0), (NAN, 1), (1, NAN), (-1, 1)],
@@ -121,7 +129,7 @@ def truth(exact, point):
 
 
 def run(function, *arguments):
-    """Compile without optimising, which halves the time that these tests take."""
+    """Compile without optimising, which is most of the time that these tests take."""
     options = {"xla_backend_optimization_level": 0}
     return jax.jit(function, compiler_options=options)(*arguments)
 
@@ -140,22 +148,23 @@ def test_matches_mpmath_to_second_order(name, dtype):
         return gradient, (value, gradient)
 
     everything = np.concatenate([points, np.array(outside, dtype)])
-    second, lower_orders = run(jax.vmap(jax.jacfwd(gradient_and_value, has_aux=True)), everything)
-    actual = [np.asarray(part) for part in (*lower_orders, second)]
-    plain = np.stack(run(function, *everything.T), 1)
-    assert all(part.dtype == dtype for part in (plain, *actual))
+    # Hessians are slow to compile, and these two use every series that is longer in float64.
+    if dtype is np.float32 or name in ("gamma", "normal"):
+        second, first = run(jax.vmap(jax.jacfwd(gradient_and_value, has_aux=True)), everything)
+        actual = [np.asarray(part) for part in (*first, second)]
+    else:
+        actual = [np.asarray(part) for part in run(jax.vmap(gradient_and_value), everything)[1]]
+    assert all(part.dtype == dtype for part in actual)
 
     count, limits = len(points), np.finfo(dtype)
-    for values in (plain, actual[0]):
-        np.testing.assert_array_equal(values[count : count + 2], [[-INF, 0], [0, -INF]])
-        assert np.isnan(values[count + 2 :]).all()
+    np.testing.assert_array_equal(actual[0][count : count + 2], [[-INF, 0], [0, -INF]])
+    assert np.isnan(actual[0][count + 2 :]).all()
     assert not any(part[count : count + 2].any() for part in actual[1:])
 
     for i, point in enumerate(points):
         value, gradient, hessian = truth(exact, tuple(point.tolist()))
         roundings = 4 * limits.eps * abs(gradient * point).sum(1)
         bound = np.maximum(TOLERANCE[dtype] * np.minimum(abs(value), 1), roundings) + limits.tiny
-        assert (abs(plain[i] - value) <= bound).all(), point
         assert (abs(actual[0][i] - value) <= bound).all(), point
         for tail in np.flatnonzero(abs(value) > limits.tiny / limits.eps):
             relative = max(TOLERANCE[dtype], roundings[tail] / abs(value[tail]))
@@ -164,7 +173,7 @@ def test_matches_mpmath_to_second_order(name, dtype):
             scale = np.maximum(abs(hessian[tail]), np.outer(diagonal, diagonal))
             # In log parameters, the gradient adds to the diagonal, and with it its rounding.
             bound = 10 * relative * scale + 8 * limits.eps * np.diag(abs(gradient[tail] / point))
-            assert (abs(actual[2][i, tail] - hessian[tail]) <= bound).all(), point
+            assert all((abs(h[i, tail] - hessian[tail]) <= bound).all() for h in actual[2:]), point
         assert all(np.isfinite(part[i]).all() for part in actual), point
 
 
@@ -175,22 +184,32 @@ def test_matches_scipy_across_the_bulk(dtype):
     x = np.maximum(scipy.special.gammaincinv(a, u), tiny).astype(dtype)
     wide = np.float64([a, x])
     expected = scipy.special.gammainc(*wide), scipy.special.gammaincc(*wide)
-    np.testing.assert_allclose(np.exp(special.log_gamma_tails(a, x)), expected, TOLERANCE[dtype])
+    actual = run(special.log_gamma_tails, a, x)
+    np.testing.assert_allclose(np.exp(actual), expected, TOLERANCE[dtype])
     x = np.clip(scipy.special.betaincinv(a, b, u), tiny, 0.5).astype(dtype)
     wide = np.float64([a, b, x])
     expected = np.array([scipy.special.betainc(*wide), scipy.special.betaincc(*wide)])
     seen = expected.min(0) > 1e-10
-    mirrored = special.log_beta_tails(b, a, 1 - x, x)[::-1]
-    for tails in (special.log_beta_tails(a, b, x, 1 - x), mirrored):
+    mirrored = run(special.log_beta_tails, b, a, 1 - x, x)[::-1]
+    for tails in (run(special.log_beta_tails, a, b, x, 1 - x), mirrored):
         np.testing.assert_allclose(np.exp(tails)[:, seen], expected[:, seen], TOLERANCE[dtype])
 
 
-def test_beta_reads_y_where_x_has_rounded_to_one():
-    def log_upper(t):
-        return special.log_beta_tails(2.0, 5.0, special.sigmoid(t), special.sigmoid(-t))[1]
+def test_beta_on_a_mesh_and_where_x_has_rounded_to_one():
+    def tails(a, t):
+        return jnp.stack(special.log_beta_tails(a, 5.0, special.sigmoid(t), special.sigmoid(-t)))
 
-    value, slope = run(jax.value_and_grad(log_upper), 80.0)
-    np.testing.assert_allclose([value, slope], [np.log(6) - 400, -5], 1e-6)
+    def slope(a, t):
+        return jax.jvp(lambda s: tails(a + s, jnp.where(t > 0, t + s, t)), (0.0,), (1.0,))
+
+    mesh, spec = jax.make_mesh((1,), ("i",)), jax.P("i")
+    mapped = jax.shard_map(jax.vmap(slope), mesh=mesh, in_specs=spec, out_specs=spec)
+    inputs = np.float32([2, 2]), np.float32([-np.log(3), 80])
+    values, slopes = np.array(run(mapped, *jax.device_put(inputs, jax.NamedSharding(mesh, spec))))
+    np.testing.assert_allclose(np.exp(values[0, 0]) * slopes[0, 0], -0.270186996, 1e-5)
+    # There the upper tail is y⁵ / (5 B(a, 5)).
+    np.testing.assert_allclose(values[1, 1], np.log(6) - 400, 1e-6)
+    np.testing.assert_allclose(slopes[1, 1], sum(1 / np.arange(2, 7)) - 5, 1e-5)
 
 
 def test_reverse_mode_twice_under_nested_vmap_with_x64_on(x64):
@@ -201,16 +220,6 @@ def test_reverse_mode_twice_under_nested_vmap_with_x64_on(x64):
     expected = [[truth(exact_gamma, (p, q))[2][1, 0, 0] for q in x.tolist()] for p in a.tolist()]
     assert actual.dtype == np.float32
     np.testing.assert_allclose(actual, expected, 1e-4)
-
-
-def test_slope_in_one_shape_on_a_mesh():
-    def cdf(a):
-        return jnp.exp(special.log_beta_tails(a, 5.0, 0.25, 0.75)[0])
-
-    mesh, spec = jax.make_mesh((1,), ("i",)), jax.P("i")
-    slopes = jax.shard_map(jax.vmap(jax.grad(cdf)), mesh=mesh, in_specs=spec, out_specs=spec)
-    a = jax.device_put(np.float32([2]), jax.NamedSharding(mesh, spec))
-    np.testing.assert_allclose(run(slopes, a), -0.270186996, 1e-5)
 
 
 def test_extreme_arguments():

@@ -56,13 +56,13 @@ def fraction(terms: Callable[[Any], tuple[Array, Array]], dtype: Any, unroll: bo
     """α₁ / (β₁ + α₂ / (β₂ + …)) for smooth `terms(n)` = (αₙ, βₙ), from a fixed number of them.
 
     Near the mean of a large shape the plain fraction needs thousands of terms. But the error of
-    its n-th convergent is (−1)ⁿ times the n-th moment of the tail, so a weighted sum of convergents
+    its n-th convergent goes as (−1)ⁿ times the n-th moment of the tail, so a weighted sum of them
     has the error ∫ p(t) × density, for the polynomial p with those weights. The middle moment's
     integrand is a bell around the fixed point t = α / (β + t), and the Hermite polynomial of that
     bell makes the error vanish to rounding. Elsewhere the weights do no harm.
     """
     n = _countdown(dtype, 12, 24)
-    # The degree, the middle and the width of the bell minimise the worst error over all shapes.
+    # The degree, the middle and the width of the bell are tuned to the worst error over all shapes.
     degree, middle = len(n) * 5 // 6, len(n) * 5 // 8
     roots = 1 + math.sqrt(0.3 / middle) * hermite_e.hermegauss(degree)[0]
     weights = np.pad(np.poly(-roots), (0, len(n) - degree - 1)).astype(dtype)
