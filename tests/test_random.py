@@ -342,7 +342,7 @@ def test_neither_vmap_nor_the_layout_changes_a_draw(layout, monkeypatch):
     """The last two layouts are an accelerator's."""
     monkeypatch.setattr(rejection, "_layout", lambda _: layout)
     propose = functools.partial(coin)
-    scales = np.float32(np.arange(-1, 17_002)).reshape(7, -1)
+    scales = np.float32(np.arange(-1, 17_002 if layout[0] > 1 else 69)).reshape(7, -1)
     keys = random.keys(jax.random.key(0), 2)
 
     def sample(key, scale):

@@ -62,16 +62,16 @@ class Stream(NamedTuple):
     def of(cls, key: Array, shape: Shape) -> Self:
         return cls(*_words(key), _numbers(shape), np.uint32(0))
 
-    def skip(self, blocks: Any) -> Self:
-        """The stream this many blocks of 64 bits further on."""
-        return self._replace(position=self.position + jnp.asarray(blocks).astype(jnp.uint32))
+    def skip(self, hashes: Any) -> Self:
+        """The stream this many hashes of 64 bits further on."""
+        return self._replace(position=self.position + jnp.asarray(hashes).astype(jnp.uint32))
 
     def tail(self, dtype: Any) -> Tail:
-        """The uniform variate that the next block makes."""
+        """The uniform variate that the next hash makes."""
         return Tail.of(dtype, *threefry(*self))
 
     def pair(self, dtype: Any) -> tuple[Tail, Tail]:
-        """Two uniform variates: from one block in float32, and from two in float64."""
+        """Two uniform variates: from one hash in float32, and from two in float64."""
         if dtype == jnp.float64:
             return self.tail(dtype), self.skip(1).tail(dtype)
         first, second = threefry(*self)

@@ -100,7 +100,10 @@ def _tangent(m: int, stream: Stream, kappa: Array) -> Array:
 
 
 def _sideways(m: int, stream: Stream, divisor: Array) -> Array:
-    """A vector of any length, with first entry 0, in a uniformly distributed direction."""
+    """A vector of any length, with first entry 0, in a uniformly distributed direction.
+
+    The divisor is any positive array that XLA cannot take for a constant.
+    """
     axis = np.arange(m + 1)
     if m == 1:
         # The angle has a sign of its own.

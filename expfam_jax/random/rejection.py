@@ -19,15 +19,15 @@ from expfam_jax import trees
 from expfam_jax.random.bits import Stream
 from expfam_jax.trees import Shape, Tree
 
-# From a stream and parameters, elementwise: a `verdict`, reading at most `_BLOCKS` blocks of bits.
+# From a stream and parameters, elementwise: a `verdict`, reading at most `_HASHES` hashes.
 Proposal = Callable[..., Array]
-_BLOCKS = 4
+_HASHES = 4
 # No proposal here is rejected half the time, so an entry that gets this far never will be accepted.
 _ATTEMPTS = 128
-# Blocks are a multiple of this long.
+# A block's length is a multiple of this: XLA vectorises no loop that threads share unevenly.
 _ROUND = 768
 # Where a stream has bits that no attempt reads.
-UNUSED = 2 * _BLOCKS * _ATTEMPTS
+UNUSED = 2 * _HASHES * _ATTEMPTS
 
 
 def verdict(draw: Array, rejected: Array, valid: Array) -> Array:
@@ -49,11 +49,9 @@ def reject(
     shape = stream.entry.shape
 
     def flatten(value: Any) -> Array:
-        return (
-            jnp.reshape(value, ())
-            if np.size(value) == 1
-            else jnp.broadcast_to(value, shape).ravel()
-        )
+        if np.size(value) == 1:
+            return jnp.reshape(value, ())
+        return jnp.broadcast_to(value, shape).ravel()
 
     batch = jax.tree.map(flatten, (stream, *lax.stop_gradient(params)))
     return _sampler(propose, retry or propose)(batch).reshape(shape)
@@ -95,7 +93,6 @@ def _sampler(propose: Proposal, retry: Proposal) -> Callable[[Tree], Array]:
 def _in_blocks(settle: Callable[[Tree], Array], batch: Tree) -> Array:
     """Like `trees.blockwise`, whose final join would keep the draws' users from vectorising."""
     count = math.prod(_shape(batch))
-    # A CPU does not vectorise a loop that its threads cannot share evenly.
     length = -(-trees.block_size(count, 8) // _ROUND) * _ROUND
     if length >= count:
         return settle(batch) if count else _blank(batch)
@@ -128,9 +125,9 @@ def _settle(propose: Proposal, retry: Proposal, batch: Tree) -> Array:
         """The first accepted of the next few proposals."""
         stream, *params = part
         if tries == 1:
-            return retry(stream.skip(_BLOCKS * first), *params)
+            return retry(stream.skip(_HASHES * first), *params)
         numbers = first + np.arange(tries, dtype=np.uint32).reshape(-1, *[1] * len(_shape(part)))
-        draws = retry(stream.skip(_BLOCKS * numbers), *params)
+        draws = retry(stream.skip(_HASHES * numbers), *params)
         return functools.reduce(lambda a, b: jnp.where(_rejected(a), b, a), draws)
 
     if depth > 1:
