@@ -191,6 +191,12 @@ def test_check_accepts_the_maxwell():
         ({"affine": ef.Affine(x=lambda t: t)}, "affine.x"),
         ({"stable": ef.Form(log_base=lambda x: 0.0)}, "stable form"),
         ({"stable": ef.Form(screens=True)}, "screens"),
+        ({"log_tails": lambda x: (jnp.log(-jnp.expm1(-x)), -x)}, "log_tails"),
+        ({"sampler": lambda key, scale: jax.random.rayleigh(key, scale)}, "another distribution"),
+        (
+            {"sampler": lambda key, scale: jax.lax.stop_gradient(scale) * jax.random.maxwell(key)},
+            "not reparameterised",
+        ),
     ],
 )
 def test_check_names_the_fault(change, message):

@@ -27,8 +27,8 @@ def reader(member: Member, quantity: str) -> Callable[[Tree], Array] | None:
     The member must be in its stable form.
     """
     declaration = member.declaration
-    if quantity == "log_x" and declaration.numerical:
-        return None  # Its moments would take many integrals in place of one.
+    if quantity != "log_base" and declaration.numerical:
+        return None  # An integral of its own can tell whether a moment is out of reach.
     if declared := getattr(declaration.affine, quantity, None):
         join = declaration.outline.join if quantity != "log_base" else jnp.asarray
         return lambda t: join(member.call(declared, t))

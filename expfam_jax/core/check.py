@@ -10,14 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from expfam_jax import statistics, trees
-from expfam_jax.core import cubature, derive
+from expfam_jax import random, statistics, trees
+from expfam_jax.core import cubature, derive, sampling, tails
 from expfam_jax.core.family import Family
 from expfam_jax.core.maximum import Problem, Summary
 from expfam_jax.core.member import Member, hook
 from expfam_jax.trees import Params, Tree
 
-_TOLERANCE = 1e-6
+_TOLERANCE, _DRAWS = 1e-6, 2**14
 # What it means if the claim is false, a computed value, and what that should equal.
 Claim = tuple[str, Tree, Tree]
 Expect = Callable[[Callable[[Array], Tree]], Tree]
@@ -111,6 +111,18 @@ def _claims(member: Member) -> Iterator[Claim]:
         yield "screens is set, but T is finite off the support", unseen.any(), False
     yield from _moment_hooks(member, expect)
     yield from _fitting_hooks(member, expect)
+    yield from _tail_hooks(member, x, mass)
+    if declaration.sampler:
+        yield from _sampler(member)
+    if declaration.moments:
+        mean = expect(jnp.asarray)
+        for function, terms in ((derive.mean, x), (derive.variance, (x - mean) ** 2)):
+            # The grid cannot vouch for a moment to which its farthest points still add.
+            total, faint = (jnp.tensordot(m, terms, 1) for m in (mass, mass * (mass < 1e-12)))
+            off = (abs(faint) < 1e-5 * abs(total)) & ~jnp.isclose(
+                function(member), total, 1e-2, 1e-6
+            )
+            yield f"the moments hook gives a wrong {function.__name__}", off.any(), False
 
 
 def _moment_hooks(member: Member, expect: Expect) -> Iterator[Claim]:
@@ -137,6 +149,54 @@ def _moment_hooks(member: Member, expect: Expect) -> Iterator[Claim]:
     if marginal or (affine and affine.x):
         yield f"{fault} mean", derive.mean(member), mean
         yield f"{fault} variance", derive.variance(member), expect(lambda x: (x - mean) ** 2)
+
+
+def _tail_hooks(member: Member, x: Array, mass: Array) -> Iterator[Claim]:
+    declaration = member.declaration
+    if not (declaration.log_tails or declaration.quantile):
+        return
+    p, step = jnp.array([0.01, 0.43, 0.97]), float(declaration.outline.discrete)
+    quantiles = jax.vmap(lambda p: tails.quantile(member, p))(p) if declaration.quantile else p
+    points = jnp.concatenate([quantiles, jnp.floor(x) if step else x])
+    both = jnp.stack([points, points - 1]) if step else points[None]
+    below, above = jnp.exp(jnp.array(trees.vmap(partial(tails.log_tails, member), 2)(both)))
+    fault, at_x = "the log_tails hook is not the cdf", below[0, 3:]
+    yield f"{fault} and its complement", abs(below + above - 1).max(), 0
+    if step:
+        each = jnp.exp(jax.vmap(member.log_density)(points[3:]))
+        yield fault, mass @ abs(at_x - below[1, 3:] - each), 0
+    else:
+        # A cdf makes X uniform.
+        yield fault, [mass @ at_x, mass @ at_x**2], [1 / 2, 1 / 3]
+    if declaration.quantile:
+        found = jnp.clip(p, below[1, :3], below[0, :3]) if step else below[0, :3]
+        yield "the quantile hook does not invert the cdf", found, p
+
+
+def _sampler(member: Member) -> Iterator[Claim]:
+    """The mean of T over draws must be ∇A, and follow it as the parameters move."""
+    declaration, keys = member.declaration, random.keys(jax.random.key(0), _DRAWS)
+    at = {n: member[n] for n in declaration.params if n not in declaration.structural}
+    chart = member.chart(at)
+
+    def errors(shift: Array) -> Array:
+        steps = {
+            name: zero + shift * (1 + i) for i, (name, zero) in enumerate(chart.zero(at).items())
+        }
+        moved = member.at(chart.move(at, steps))
+        t = jax.vmap(
+            lambda key: trees.flatten(statistics.dense(moved.statistics(sampling.draw(moved, key))))
+        )(keys)
+        return t - trees.flatten(derive.mean_params(moved))
+
+    found = (
+        [errors(jnp.zeros(()))] if declaration.outline.discrete else jax.jvp(errors, (0.0,), (1.0,))
+    )
+    for fault, error in zip(
+        ("draws from another distribution", "is not reparameterised"), found, strict=False
+    ):
+        near = abs(error.mean(0)) <= 5 * error.std(0) / math.sqrt(_DRAWS) + _TOLERANCE
+        yield f"the sampler {fault}", near.all(), True
 
 
 def _fitting_hooks(member: Member, expect: Expect) -> Iterator[Claim]:

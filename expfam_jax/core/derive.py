@@ -208,6 +208,11 @@ def variance(member: Member) -> Array:
     return found.expect(lambda x: (x - centre) ** 2)
 
 
+def _log_stretch(member: Member) -> Array | float:
+    """What a rule's values have gained from the motion of a scalar support's ends."""
+    return 0.0 if member.event_shape() else member.domain().log_stretch()
+
+
 def entropy(member: Member) -> Array:
     """A(η) − η·E[T] − E[log h]."""
     if parts := member.parts():
@@ -216,7 +221,7 @@ def entropy(member: Member) -> Array:
     eta, read = member.natural(), reader(member, "log_base")
     if not (read or member.declaration.marginal):
         found = rule(member)
-        return found.log_total - found.average(found.values, 1)
+        return found.log_total - found.average(found.values, 1) + _log_stretch(member)
     log_partition, mean_t = jax.value_and_grad(member.log_partition)(eta)
     if read:
         log_base = read(mean_t)

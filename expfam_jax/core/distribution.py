@@ -11,9 +11,10 @@ from jax import Array
 
 from expfam_jax import trees
 from expfam_jax.arrays import as_array, float_type
-from expfam_jax.core import batching, derive, sampling, tails, unconstrained
+from expfam_jax.core import batching, derive, tails, unconstrained
 from expfam_jax.core.member import Member
 from expfam_jax.core.observations import observations
+from expfam_jax.random.bits import as_shape
 from expfam_jax.trees import Params, Shape, Tree
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ class Distribution:
         >>> ef.gamma(shape=[1.0, 2.0], rate=4.0).sample(jax.random.key(0), 5).shape
         (5, 2)
         """
-        return self._split(batching.draws(self, key, sampling.as_shape(shape)))
+        return self._split(batching.draws(self, key, as_shape(shape)))
 
     def cdf(self, x: Any) -> Array:
         """P(X ≤ x), for a scalar X."""

@@ -16,19 +16,16 @@ from jax import Array
 
 from expfam_jax import statistics, trees
 from expfam_jax.arrays import as_array, as_table, float_type, is_traced
-from expfam_jax.core import combinators, inverse, unconstrained
+from expfam_jax.core import inverse, unconstrained, validity
 from expfam_jax.core.batching import within_reach
+from expfam_jax.core.combinators.transformed import Bijection, transformed
+from expfam_jax.core.combinators.truncated import truncated
 from expfam_jax.core.declaration import Affine, Declaration, Form, Function, Spelling, complete
 from expfam_jax.core.distribution import Distribution
 from expfam_jax.core.member import Member
 from expfam_jax.core.observations import observations
 from expfam_jax.sets import Set, Truncated
 from expfam_jax.trees import Params, Tree
-
-_REACH = (
-    "a density with a finite sum or integral. At these parameters it has none, or the mass lies "
-    "beyond the reach of the numerical one: try float64, or declare log_partition"
-)
 
 
 @jax.tree_util.register_pytree_node_class
@@ -155,7 +152,7 @@ class Family:
         if missing := self.params.keys() - map(self.declaration.first, params):
             raise TypeError(f"{self.name} needs {self._choices(missing)}")
         family, params, valid = _build(self, params)
-        self._refuse(valid, self.size(params))
+        validity.refuse(self, valid, params)
         return Distribution(family if self.fixed else self, params)
 
     def given(self, *, dim: int | None = None, **values: Any) -> Family:
@@ -174,8 +171,8 @@ class Family:
         if dim is not None and (dim := operator.index(dim)) < 1:
             raise ValueError(f"dim must be positive, not {dim}")
         family = self.replace(self.fixed | values, dim or self.dim)
-        size, family.tables = family.size(), self.tables + tables
-        self._refuse(_valid(family, values, gaps=True), size)
+        family.tables = self.tables + tables
+        validity.refuse(family, validity.flags(family, values, gaps=True), values)
         return family
 
     def truncated(self, low: Any = None, high: Any = None) -> Family:
@@ -193,7 +190,7 @@ class Family:
             low = jnp.maximum(as_array(low, "low"), fixed.pop("lower"))
             high = jnp.minimum(as_array(high, "high"), fixed.pop("upper"))
         else:
-            declaration = combinators.truncated(declaration)
+            declaration = truncated(declaration)
         family = self.tree_unflatten((declaration, self.dim), [fixed])
         family.tables = self.tables
         return family.given(lower=low, upper=high)
@@ -226,10 +223,8 @@ class Family:
         0.5772
         """
         rename = dict(rename or {})
-        bijection = combinators.Bijection(forward, inverse, log_jacobian)
-        declaration = combinators.transformed(
-            self.declaration, bijection, name, support, rename, hooks
-        )
+        bijection = Bijection(forward, inverse, log_jacobian)
+        declaration = transformed(self.declaration, bijection, name, support, rename, hooks)
         fixed = {rename.get(k, k): value for k, value in self.fixed.items()}
         return self.tree_unflatten((declaration, self.dim), [fixed])
 
@@ -319,13 +314,6 @@ class Family:
             for name, value in values.items()
         }
 
-    def _refuse(self, valid: dict[str, Array], dim: int | None) -> None:
-        failed = [name for name, flag in valid.items() if not is_traced(flag) and not flag]
-        sets = self.declaration.sized(dim)
-        for name in sorted(failed, key=lambda name: (name not in sets, name == _REACH)):
-            fault = f": {name} must be in {sets[name]}" if name in sets else f" needs {name}"
-            raise ValueError(self.name + fault)
-
     def _at_points(self, function: Callable[[Member, Array], Tree], x: Any) -> Tree:
         declaration, outline = self.declaration, self.declaration.outline
         x = observations(outline, x)
@@ -355,28 +343,6 @@ def _structure(declaration: Declaration, dim: int) -> Any:
     return jax.tree.structure(Member.blank(declaration, float_type(), dim).shapes())
 
 
-@partial(jax.jit, static_argnames="gaps")
-def _valid(family: Family, values: Params, gaps: bool = False) -> dict[str, Array]:
-    """Whether each value is in its set, and each condition holds. `gaps` are missing entries."""
-    declaration, known = family.declaration, family.fixed | values
-    dim, ndims = family.size(values), declaration.ndims(known)
-    blank = Member(declaration, declaration.plain, float_type(*known.values()), dim, {})
-
-    def every(test: Callable[[Params], Tree], names: Any) -> Tree:
-        def one(values: Params) -> Tree:
-            may_miss = [v for k, v in values.items() if gaps and known[k].ndim > ndims[k]]
-            return jax.tree.map(lambda flag: flag | ~trees.present(may_miss), test(values))
-
-        chosen = {name: known[name].astype(float_type(known[name])) for name in names}
-        flags = trees.broadcast_map(one, (chosen,), (declaration.ndims(chosen),))
-        return jax.tree.map(jnp.all, flags)
-
-    valid = {n: every(lambda v, n=n: blank.sets[n].contains(v[n]), [n]) for n in values}
-    if declaration.requires:
-        valid |= every(lambda v: blank.at(trees.cast(v, blank.dtype)).conditions(), known)
-    return valid
-
-
 @jax.jit
 def _constrained(family: Family, u: Array) -> Params:
     return unconstrained.to_params(family.declaration, family.params, family.size(), u)
@@ -393,9 +359,9 @@ def _build(family: Family, params: Params) -> tuple[Family, Params, dict[str, Ar
         value = values[name] if values[name].dtype.kind == "f" else values[name].astype(dtype)
         values[name] = value[(None,) * (rank + ndim - value.ndim)]
     fixed = {name: values.pop(name) for name in family.fixed}
-    family, valid = family.replace(fixed, family.dim), _valid(family, values)
+    family, valid = family.replace(fixed, family.dim), validity.flags(family, values)
     if declaration.numerical:
-        valid[_REACH] = within_reach(Distribution(family, values))
+        valid[validity.REACH] = within_reach(Distribution(family, values))
     return family, values, valid
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from expfam_jax.core import combinators
+from expfam_jax.core.combinators.joint import joint as joint_declaration
 from expfam_jax.core.declaration import Part
 from expfam_jax.core.distribution import Distribution
 from expfam_jax.core.family import Family
@@ -31,5 +31,5 @@ def joint(**parts: Family | Distribution) -> Any:
         described.append(Part(name, family.declaration, family.size(own)))
         fixed |= {f"{name}_{key}": value for key, value in family.fixed.items()}
         params |= {f"{name}_{key}": value for key, value in own.items()}
-    family = Family.tree_unflatten((combinators.joint(tuple(described)), None), [fixed])
+    family = Family.tree_unflatten((joint_declaration(tuple(described)), None), [fixed])
     return family(**params) if members else family

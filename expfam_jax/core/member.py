@@ -145,12 +145,18 @@ class Member:
         return _log_partition(self, eta)
 
     def integrand(self, eta: Tree) -> Integrand:
-        """η·T(x) + log h(x), and the size of its terms."""
+        """η·T(x) + log h(x) and the size of its terms, at points that move with the support."""
+        moves = not self.event_shape() and self.domain().moves
 
         def function(x: Array) -> tuple[Array, Array]:
-            t, log_base = self.statistics(x), self.log_base(x)
+            member, stretch = self, jnp.zeros((), self.dtype)
+            if moves:
+                # With its own copy of the values, each point cancels its large derivatives itself.
+                member = self.at(jax.tree.map(lambda v: jnp.where(x == x, v, 0), self.params()))
+                x, stretch = member.domain().push(x), member.domain().log_stretch()
+            t, log_base = member.statistics(x), member.log_base(x)
             size = statistics.inner(*jax.tree.map(abs, (eta, t))) + abs(log_base)
-            return statistics.inner(eta, t) + log_base, size
+            return statistics.inner(eta, t) + log_base + stretch, size
 
         return function
 

@@ -35,8 +35,8 @@ def product(p: Distribution, q: Distribution) -> tuple[Distribution, Array]:
             "parameters, as happens where the product has no finite integral"
         )
     # What was given stays given, unless the product changes it.
-    first = p.family.declaration.first
-    kept = {first(name) for name in p.family.fixed} & p.family.declaration.structural
+    declaration = p.family.declaration
+    kept = [name for name in p.family.fixed if declaration.first(name) in declaration.structural]
     family = p.family.replace({name: values.pop(name) for name in kept}, p.family.dim)
     return Distribution(family, values), log_normalizer
 
@@ -51,4 +51,4 @@ def _product(p: Member, q: Member) -> tuple[Params, Array]:
     r = blank.at(trees.guard(valid, given | params))
     # log Z = E[log p + log q − log r] under r. Unlike a difference of A's, this does not cancel.
     log_normalizer = -derive.entropy(r) - derive.kl(r, p) - derive.kl(r, q)
-    return trees.where(valid, (r.values, log_normalizer), jnp.nan)
+    return trees.where(valid, ({name: r[name] for name in p.params()}, log_normalizer), jnp.nan)

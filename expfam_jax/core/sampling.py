@@ -1,22 +1,11 @@
 """One draw from one member: by its sampler, or else by inverting its cdf."""
 
-import operator
-from typing import Any
-
 import jax.numpy as jnp
 from jax import Array, lax
 
 from expfam_jax import random, special
 from expfam_jax.core import derive, tails
 from expfam_jax.core.member import Member
-from expfam_jax.trees import Shape
-
-
-def as_shape(shape: Any) -> Shape:
-    lengths = tuple(map(operator.index, shape if isinstance(shape, tuple | list) else [shape]))
-    if min(lengths, default=0) < 0:
-        raise ValueError(f"shape must have no negative length, but is {shape}")
-    return lengths
 
 
 def integrates(member: Member) -> bool:

@@ -34,7 +34,7 @@ def _inner_tails(
     return tails.log_tails(member.integrand(eta), fixed.integrand(fixed_eta), domain, sums, x, far)
 
 
-def _log_tails(member: Member, x: Array) -> tuple[Array, Array]:
+def log_tails(member: Member, x: Array) -> tuple[Array, Array]:
     member = derive.centred(member)
     domain, sums = member.domain(), _sums(member)
     low, high = domain.ends()
@@ -59,11 +59,11 @@ def _log_tails(member: Member, x: Array) -> tuple[Array, Array]:
 
 
 def log_cdf(member: Member, x: Array) -> Array:
-    return _log_tails(member, x)[0]
+    return log_tails(member, x)[0]
 
 
 def log_sf(member: Member, x: Array) -> Array:
-    return _log_tails(member, x)[1]
+    return log_tails(member, x)[1]
 
 
 def cdf(member: Member, x: Array) -> Array:

@@ -11,7 +11,7 @@ from jax import Array, lax
 from expfam_jax import sets
 from expfam_jax.arrays import is_traced
 from expfam_jax.integrals import panel
-from expfam_jax.integrals.panel import ORDER, Integrand
+from expfam_jax.integrals.panel import ORDER
 from expfam_jax.sets.scalar import is_infinite
 
 
@@ -156,28 +156,26 @@ class Domain:
         return low, _drift(self.low), (_drift(self.high) - _drift(self.low)) / (high - low)
 
     @property
-    def _moves(self) -> bool:
+    def moves(self) -> bool:
         return not self.discrete and is_traced((self.low, self.high))
 
     def push(self, x: Array) -> Array:
         """The point that a fixed one stands for, as the ends of the set move."""
-        if not self._moves:
+        if not self.moves:
             return x
         origin, shift, stretch = self._motion()
         return x + (shift + stretch * (x - origin))
 
     def pull(self, x: Array) -> Array:
         """The inverse of `push`."""
-        if not self._moves:
+        if not self.moves:
             return x
         origin, shift, stretch = self._motion()
         return x - (shift + stretch * (x - origin)) / (1 + stretch)
 
-    def evaluate(self, f: Integrand, x: Array) -> tuple[Array, Array]:
-        """The log integrand at fixed points, and the size of its terms."""
-        values, sizes = panel.evaluate(f, self.push(x))
-        stretch = jnp.asarray(self._motion()[2], self.dtype)
-        return values + jnp.log1p(stretch) if self._moves else values, lax.stop_gradient(sizes)
+    def log_stretch(self) -> Array:
+        """The logarithm of the derivative of `push`."""
+        return jnp.log1p(jnp.asarray(self._motion()[2], self.dtype))
 
     def sliver(self, x: Array, live: Array, elsewhere: Array) -> tuple[Array, Array]:
         """The midpoint and the width of what x sweeps as it moves. Two derivatives are exact."""

@@ -70,7 +70,7 @@ class Rule(NamedTuple):
             row, live = row.at[-2:].set(middle), live.at[-2:].set(moving)
             weight = weight.at[-2:].set(width * jnp.array([-1, 1], dtype))
         x = jnp.concatenate([trees.where(panels.usable, nodes.x, centre[None, None]), row[None]])
-        values = domain.evaluate(f, x)[0]
+        values = panel.evaluate(f, x)[0]
         if ends:
             beyond, miss = ends.log_scale(values[-1, : 3 * count].reshape(3, count), used)
             scale, error = scale.at[:count].set(beyond), error.at[:count].set(miss)

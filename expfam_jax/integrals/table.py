@@ -62,12 +62,12 @@ def _urgency(domain: Domain, stacked: Array) -> Array:
     dtype, (low, high, anchor, bound, error, usable, _) = domain.dtype, stacked
     # A tail that holds this share of the mass is still wanted to full relative accuracy.
     floor = math.log(1e-8 if dtype == jnp.float64 else 1e-4)
-    share = jnp.where(bound < jnp.inf, jnp.minimum(bound - bound.max() - floor, 0), 0)
+    share = jnp.minimum(bound - bound.max() - floor, 0)
     wanted = jnp.log(error) + share > math.log(tolerance(dtype))
     wanted &= high - low > 64 * jnp.finfo(dtype).eps * abs(low)
     if not domain.discrete:
         wanted &= (usable > 0) | (high - low > jnp.minimum(abs(low - anchor), abs(high - anchor)))
-    return jnp.where(wanted, bound + jnp.log(error), -jnp.inf)
+    return jnp.where(wanted | (bound == jnp.inf), bound + jnp.log(error), -jnp.inf)
 
 
 def _split(f: Integrand, domain: Domain) -> Array:

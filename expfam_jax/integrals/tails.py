@@ -28,6 +28,7 @@ class Sums(NamedTuple):
     own: Array
     beside: Array
     doubt: Array  # the error in those, and in the panel's own
+    mode: Array
     log_total: Array
     sound: Array
 
@@ -54,6 +55,7 @@ class Sums(NamedTuple):
             mass,
             jnp.where(sides, jnp.concatenate([mass, extra]), 0).sum(2),
             jnp.where(sides, doubts, 0).sum(2) + unsure + jnp.exp(table.lost - total),
+            lax.stop_gradient(rule.x[panel.last(rule.log_mass == rule.log_mass.max())]),
             rule.log_total,
             rule.sound,
         )
@@ -124,7 +126,7 @@ class _Far(NamedTuple):
         self, nodes: panel.Nodes, values: Array, sizes: Array, at_end: Array, discrete: bool
     ) -> tuple[Array, Array]:
         """The log mass of the tail and its relative error, from f at the nodes and the end."""
-        fixed = lax.stop_gradient(values)
+        fixed, sizes = lax.stop_gradient((values, sizes))
         verdict = jax.vmap(lambda *a: panel.judge(*a, discrete))(
             self.low, self.high, nodes, fixed, sizes
         )
@@ -160,7 +162,7 @@ def log_tails(
     # The points of no panel: x, a cut at the far side of the tail, and the end past that.
     movers, moving, others = x[None], jnp.ones(1, bool), jnp.zeros(0, dtype)
     if far:
-        outer = beside[1] < beside[0]
+        outer = jnp.where(beside.max() > 0.5, beside[1] < beside[0], cut > sums.mode)
         share, unsure = (jnp.where(outer, *a[::-1]) for a in lax.stop_gradient((beside, doubt)))
         astray = abs(cut - inner) > 2 * domain.margin(jnp.zeros_like(cut)) * int(domain.low is None)
         wanted = astray | (share < 1e-2) & (unsure + _LEAST > 10 * tolerance(dtype) * share)
@@ -183,7 +185,7 @@ def log_tails(
     points = jnp.concatenate(
         [trees.where(~idle, nodes.x, centre[None, None]).ravel(), others, middles]
     )
-    values, sizes = domain.evaluate(f, points)
+    values, sizes = panel.evaluate(f, points)
     at_nodes, at_others, at_middles = jnp.split(values, [nodes.x.size, nodes.x.size + len(others)])
     at_nodes = at_nodes.reshape(nodes.x.shape)
 
@@ -204,7 +206,7 @@ def log_tails(
         steep = at_middles[0] + jnp.log(abs(cut - tail.end.anchor) / tail.slope)
         sure = other_error < 1
         other, other_error = jnp.where(sure, other, steep), jnp.where(sure, other_error, 1)
-        better = wanted & (other_error < error)
+        better = wanted & (other_error < error) & (astray | (outer == upper))
         small = jnp.where(better, other - sums.log_total, small)
         upper, error = jnp.where(better, outer, upper), jnp.where(better, other_error, error)
     some = small > -jnp.inf

@@ -1,0 +1,1 @@
+"""New declarations from old: truncated, pushed through a bijection, or joined independently."""
