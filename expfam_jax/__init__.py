@@ -14,9 +14,18 @@ from expfam_jax.families.finite import bernoulli, binomial, categorical, multino
 from expfam_jax.families.gamma import chi_squared, gamma
 from expfam_jax.families.independent_normal import diagonal_normal, isotropic_normal
 from expfam_jax.families.inverse_gaussian import inverse_gaussian
+from expfam_jax.families.logarithmic_series import logarithmic_series
 from expfam_jax.families.normal import lognormal, multivariate_normal, normal
 from expfam_jax.families.normal_inverse import normal_inverse_gamma, normal_inverse_wishart
 from expfam_jax.families.proportions import beta, dirichlet
+from expfam_jax.families.transformed_gamma import chi, half_normal, inverse_gamma, maxwell, rayleigh
+from expfam_jax.families.uniform import (
+    continuous_bernoulli,
+    discrete_uniform,
+    tilted_discrete_uniform,
+    tilted_uniform,
+    uniform,
+)
 from expfam_jax.families.wishart import inverse_wishart, wishart
 from expfam_jax.inference.fit import fit
 from expfam_jax.inference.result import Fit, FitError, FitWarning
@@ -38,19 +47,26 @@ __all__ = [
     "binomial",
     "categorical",
     "check",
+    "chi",
     "chi_squared",
+    "continuous_bernoulli",
     "diagonal_normal",
     "dirichlet",
+    "discrete_uniform",
     "exponential",
     "fit",
     "gamma",
     "geometric",
+    "half_normal",
+    "inverse_gamma",
     "inverse_gaussian",
     "inverse_wishart",
     "isotropic_normal",
     "joint",
     "laplace",
+    "logarithmic_series",
     "lognormal",
+    "maxwell",
     "multinomial",
     "multivariate_normal",
     "negative_binomial",
@@ -61,9 +77,13 @@ __all__ = [
     "poisson",
     "product",
     "random",
+    "rayleigh",
     "sets",
     "special",
     "statistics",
+    "tilted_discrete_uniform",
+    "tilted_uniform",
+    "uniform",
     "von_mises",
     "von_mises_fisher",
     "weibull",
