@@ -28,6 +28,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "only(*names): the families or precisions that suffice")
+    config.addinivalue_line("markers", "without(*names): those left to --exhaustive")
     config.addinivalue_line("markers", "where(test): the oracles to which a test applies")
     if not config.getoption("exhaustive", False):
         os.environ.setdefault("XLA_FLAGS", " ".join(_FLAGS))

@@ -1,8 +1,8 @@
 """A family gets every test in this folder by having an oracle.
 
-Every family is held to every promise of accuracy, in both precisions. A test of logic that all
-families share is marked to run on `only` some families or precisions, unless `--exhaustive`.
-It runs where any one of its marks is met.
+Time goes to compiling, so a family's tests share a few programs. Where some families or one
+precision stand for the rest, a test runs `only` where one of those marks is met, and `without`
+the cases that such a mark names. `--exhaustive` ignores both.
 """
 
 import numpy as np
@@ -22,12 +22,15 @@ def pytest_generate_tests(metafunc):
 
 
 def _wanted(item):
-    marks = [set(mark.args) for mark in item.iter_markers("only")]
-    assert all(words <= {*PRECISIONS, *ORACLES} for words in marks)
-    return not marks or any(_meets(item.callspec.params, words) for words in marks)
+    only, without = (
+        [_meets(item.callspec.params, set(mark.args)) for mark in item.iter_markers(name)]
+        for name in ("only", "without")
+    )
+    return (not only or any(only)) and not any(without)
 
 
 def _meets(params, words):
+    assert words <= {*PRECISIONS, *ORACLES}
     names, dtypes = words & ORACLES.keys(), [PRECISIONS[w] for w in words & PRECISIONS.keys()]
     return (not names or params["name"] in names) and (not dtypes or params["dtype"] in dtypes)
 

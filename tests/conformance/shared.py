@@ -9,6 +9,13 @@ from ..oracles import DIGITS, to_mp
 
 # Points for each member. Every call of log_prob has this many.
 ROWS = 8
+# One integrator finds the A and the tails of these, and takes seconds to compile at each use.
+NUMERICAL = (
+    "conway_maxwell_poisson",
+    "generalized_inverse_gaussian",
+    "fisher_noncentral_hypergeometric",
+    "hypergeometric",
+)
 
 
 def batches(oracle, dtype, wide=True, spelled=True):

@@ -1,5 +1,7 @@
 """Every derived quantity against mpmath, over the corners of the promised range."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import mpmath as mp
@@ -10,9 +12,28 @@ import expfam_jax as ef
 
 from ..accuracy import TOLERANCE, assert_accurate, entry, flat, stack
 from ..oracles import DIGITS, ORACLES, to_float, to_mp
-from .shared import batches, each, given, in_first_spelling, packed, padded, repeated
+from .shared import NUMERICAL, batches, each, given, in_first_spelling, packed, padded, repeated
 
 has_free = pytest.mark.where(test=lambda oracle: oracle.free)
+
+
+@functools.partial(jax.jit, static_argnames="every")
+def _evaluate(family, params, x, others, every):
+    d, q = family(**params), family(**others)
+    values = {"log_prob": d.log_prob(x), "kl": d.kl(q), "cross_entropy": d.cross_entropy(q)}
+    names = ["fisher", "natural_params", "log_partition", "mean_params"] * every
+    return values | {name: getattr(d, name)() for name in ["mean", "variance", "entropy", *names]}
+
+
+def evaluate(family, oracle, params, x=None, others=None):
+    """Every method, from one program for each spelling, in which they share their common work."""
+    ordinary = {name: np.shape(value) for name, value in oracle.members[0].items()}
+    every = bool(oracle.free) and ordinary == {name: v.shape[1:] for name, v in params.items()}
+    like = next(iter(params.values()))
+    if x is None:
+        x = oracle.points(**in_first_spelling(oracle, entry(params, 0)))[:, None]
+    x = np.broadcast_to(x, (len(x), len(like), *x.shape[2:]))
+    return jax.device_get(_evaluate(family, params, padded(x, like.dtype), others or params, every))
 
 
 def test_every_family_has_an_oracle():
@@ -22,7 +43,7 @@ def test_every_family_has_an_oracle():
 def test_log_prob(family, oracle, dtype):
     for params, first in batches(oracle, dtype):
         x = np.stack([oracle.points(**first(**p)) for _, p in each(params)], 1).astype(dtype)
-        values = np.asarray(family(**params).log_prob(padded(x, dtype)))
+        values = evaluate(family, oracle, params, x)["log_prob"]
         for i, p in each(params):
             for j in range(len(x)):
                 truth = lambda x, **p: oracle.log_prob(x, **first(**p))  # noqa: B023, E731
@@ -36,8 +57,8 @@ def bad_points(oracle, dtype):
 
 
 def test_log_prob_outside_the_support(family, oracle, dtype):
-    d, x = family(**repeated(oracle, oracle.members[:1], dtype)), bad_points(oracle, dtype)
-    values = np.asarray(d.log_prob(padded(np.stack([x] * len(oracle.members), 1), dtype)))
+    params, x = repeated(oracle, oracle.members[:1], dtype), bad_points(oracle, dtype)
+    values = evaluate(family, oracle, params, x[:, None])["log_prob"]
     assert np.isfinite(values[0]).all() and np.isnan(values[1]).all()
     assert (values[2 : len(x)] == -np.inf).all()
 
@@ -45,7 +66,7 @@ def test_log_prob_outside_the_support(family, oracle, dtype):
 @pytest.mark.parametrize("method", ["mean", "variance", "entropy"])
 def test_moments(family, oracle, dtype, method):
     for params, first in batches(oracle, dtype):
-        values = packed(getattr(family(**params), method)(), 1)
+        values = packed(evaluate(family, oracle, params)[method], 1)
         for i, p in each(params):
             truth = lambda **p: getattr(oracle, method)(**first(**p))  # noqa: B023, E731
             # An angle has no natural zero, so its mean is judged like a logarithm.
@@ -55,15 +76,17 @@ def test_moments(family, oracle, dtype, method):
 
 @pytest.mark.where(test=lambda oracle: oracle.limit and np.ndim([*oracle.limit.values()]) == 1)
 def test_a_point_mass_has_no_spread(family, oracle, dtype):
-    d = family(**repeated(oracle, [oracle.members[0] | oracle.limit], dtype))
-    np.testing.assert_allclose(d.mean(), oracle.boundary[0], atol=1e-6)
-    np.testing.assert_allclose([d.variance(), d.entropy(), d.kl(d)], 0, atol=1e-6)
+    values = evaluate(family, oracle, repeated(oracle, [oracle.members[0] | oracle.limit], dtype))
+    np.testing.assert_allclose(values["mean"], oracle.boundary[0], atol=1e-6)
+    np.testing.assert_allclose(
+        [values[name] for name in ("variance", "entropy", "kl")], 0, atol=1e-6
+    )
 
 
 @has_free
 def test_fisher(family, oracle, dtype):
     params = stack(oracle.members, dtype)
-    values = np.asarray(family(**params).fisher())
+    values = evaluate(family, oracle, params)["fisher"]
 
     def diagonal_scale(expected):
         root = np.sqrt(np.diagonal(expected.reshape(values.shape[1:])))
@@ -85,7 +108,7 @@ def test_kl(family, oracle, dtype):
         for q in members:
             # Each member is compared with q, or with itself if it is of another family.
             others = [q if all(p[k] == q[k] for k in oracle.fixed) else p for p in members]
-            values = np.asarray(family(**params).kl(family(**stack(others, dtype))))
+            values = evaluate(family, oracle, params, others=stack(others, dtype))["kl"]
             assert not (values < 0).any()
             for value, p, other in zip(values, members, others, strict=True):
                 if other is q:
@@ -95,7 +118,7 @@ def test_kl(family, oracle, dtype):
 
 def test_cross_entropy(family, oracle, dtype):
     ps, qs = (repeated(oracle, oracle.members[:2][::step], dtype) for step in (1, -1))
-    values = np.asarray(family(**ps).cross_entropy(family(**qs)))
+    values = evaluate(family, oracle, ps, others=qs)["cross_entropy"]
     for i in range(2):
         p, q = entry(ps, i), entry(qs, i)
         expected = oracle.entropy(**p) + oracle.kl(p, q)
@@ -105,10 +128,8 @@ def test_cross_entropy(family, oracle, dtype):
 @has_free
 def test_natural_and_mean_parameters(family, oracle, dtype):
     params = stack(oracle.members, dtype)
-    d = family(**params)
-    eta, log_partition, mu = jax.device_get(
-        (d.natural_params(), d.log_partition(), d.mean_params())
-    )
+    values = evaluate(family, oracle, params)
+    eta, log_partition, mu = (values[n] for n in ("natural_params", "log_partition", "mean_params"))
     # Where η mixes the entries of a matrix, E[T] is judged as a whole.
     matrix = any(np.ndim(value) == 2 for value in oracle.members[0].values())
     for i, p in each(params):
@@ -123,9 +144,9 @@ def test_natural_and_mean_parameters(family, oracle, dtype):
 
 def assert_inverts(family, oracle, dtype, way_in, way_out):
     params = repeated(oracle, oracle.members[:2], dtype)
-    d, known = family(**params), family.given(**{n: oracle.members[0][n] for n in oracle.fixed})
-    back = way_in(known, way_out(d))
-    assert back.batch_shape == d.batch_shape
+    known = family.given(**{name: oracle.members[0][name] for name in oracle.fixed})
+    back = way_in(known, evaluate(family, oracle, params)[way_out])
+    assert back.batch_shape == (len(oracle.members),)
     for i in range(2):
         found = {name: params[name][i] for name in oracle.fixed} | entry(back.params, i)
         actual = to_float(oracle.natural(**in_first_spelling(oracle, found)))
@@ -135,19 +156,21 @@ def assert_inverts(family, oracle, dtype, way_in, way_out):
 
 @has_free
 @pytest.mark.only("f32")
-def test_from_natural(family, oracle, dtype, unoptimized):
-    assert_inverts(family, oracle, dtype, ef.Family.from_natural, ef.Distribution.natural_params)
+@pytest.mark.without(*NUMERICAL[1:])
+def test_from_natural(family, oracle, dtype):
+    assert_inverts(family, oracle, dtype, ef.Family.from_natural, "natural_params")
 
 
 # Every family's fit takes the same way from the mean of T.
 @has_free
 @pytest.mark.only("f32", "normal", "gamma", "multinomial", "von_mises", "multivariate_normal")
 def test_from_mean(family, oracle, dtype, unoptimized):
-    assert_inverts(family, oracle, dtype, ef.Family.from_mean, ef.Distribution.mean_params)
+    assert_inverts(family, oracle, dtype, ef.Family.from_mean, "mean_params")
 
 
 @has_free
 @pytest.mark.only("f32")
+@pytest.mark.without(*NUMERICAL[1:])
 @mp.workdps(DIGITS)
 def test_score_and_natural_fisher(family, oracle, dtype, unoptimized):
     p, x = entry(stack(oracle.members, dtype), 0), bad_points(oracle, dtype)

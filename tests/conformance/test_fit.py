@@ -30,10 +30,12 @@ def draws(oracle, dtype, members):
     return params, np.array([oracle.draw(rng, N, **entry(params, i)) for i in range(count)], dtype)
 
 
-def assert_fitted(fit, oracle, params, x, dtype):
-    status, estimates, errors, log_likelihood = jax.device_get(
-        (fit.status, fit.params, fit.stderr(), fit.log_likelihood())
-    )
+def results(fit):
+    return fit.status, fit.params, fit.stderr(), fit.log_likelihood()
+
+
+def assert_fitted(results, oracle, params, x, dtype):
+    status, estimates, errors, log_likelihood = jax.device_get(results)
     assert (status == ef.Status.OK).all()
     for i, rows in enumerate(x):
         fixed = {name: params[name][i] for name in oracle.fixed}
@@ -58,11 +60,12 @@ def test_estimates_errors_and_likelihoods(family, oracle, dtype):
     known, distinct = bind(family, oracle, params), x[: len(oracle.datasets)]
     fit = ef.fit(known, x)
     assert np.asarray(fit.n).tolist() == [N] * len(x)
-    assert_fitted(fit, oracle, params, distinct, dtype)
+    assert_fitted(jax.jit(results)(fit), oracle, params, distinct, dtype)
 
     # A missing row sends every dataset down the masked path.
     x[:, 3] = np.nan
-    assert_fitted(ef.fit(known, x), oracle, params, np.delete(distinct, 3, 1), dtype)
+    fit = ef.fit(known, x)
+    assert_fitted(jax.jit(results)(fit), oracle, params, np.delete(distinct, 3, 1), dtype)
 
 
 def spoiled(oracle, dtype):
@@ -123,9 +126,8 @@ def test_groups_and_weights_are_repeated_rows(family, oracle, dtype, unoptimized
     )
     assert fit.n.tolist() == weights.sum(1).tolist()
     assert fit.distribution.batch_shape == (3,)
-    assert_fitted(
-        fit, oracle, params, [np.repeat(*a, 0) for a in zip(x, weights, strict=True)], dtype
-    )
+    rows = [np.repeat(*a, 0) for a in zip(x, weights, strict=True)]
+    assert_fitted(results(fit), oracle, params, rows, dtype)
 
 
 @can_be_fitted

@@ -12,7 +12,7 @@ from scipy import stats
 
 from ..accuracy import entry, flat, stack
 from ..oracles import DIGITS, to_float
-from .shared import ROWS, each, in_first_spelling, moving, nudged, packed
+from .shared import each, in_first_spelling, moving, nudged, packed
 
 N, ALPHA = 20_000, 1e-6
 # How far an empirical cdf may lie from the true one: Dvoretzky, Kiefer and Wolfowitz.
@@ -24,23 +24,25 @@ def rounding(x, dtype):
     return 4 * np.finfo(dtype).eps * abs(np.float64(x))
 
 
+@functools.partial(jax.jit, static_argnums=3)
+def _sample(family, params, key, shape):
+    d = family(**params)
+    x = d.sample(key, shape)
+    return x, d.log_prob(x)
+
+
 def sample(family, oracle, params, dtype, shape=(N // 4, 4)):
     """Draws, in one leading axis, which are all inside the support."""
-    d = family(**params)
-    x = packed(d.sample(jax.random.key(0), shape), len(shape) + 1)
-    assert x.shape[: len(shape) + 1] == shape + d.batch_shape
-    assert (
-        x.shape[len(shape) + 1 :]
-        == oracle.points(**in_first_spelling(oracle, entry(params, 0))).shape[1:]
-    )
+    x, log_prob = jax.device_get(_sample(family, params, jax.random.key(0), shape))
+    x, members = packed(x, len(shape) + 1), [p for _, p in each(params)]
+    event = oracle.points(**in_first_spelling(oracle, members[0])).shape[1:]
+    assert x.shape == (*shape, len(members), *event)
     assert x.dtype == dtype or (oracle.discrete and x.dtype.kind == "i")
-    x = x.reshape(-1, *x.shape[len(shape) :]).astype(dtype)
+    x, finite = x.reshape(-1, len(members), *event), np.isfinite(log_prob).reshape(-1, len(members))
     assert not oracle.discrete or (x % 1 == 0).all()
-    # A scalar's support is an interval, so that its extremes stand for all. NaN sorts last.
-    tried = x if oracle.event_shape else np.sort(x, 0)[np.arange(ROWS) - ROWS // 2]
-    finite = np.isfinite(d.log_prob(tried))
-    assert finite.all(), [(tried[~finite[:, i], i][:3], p) for i, p in each(params)]
-    return x
+    bad = [(x[~finite[:, i], i][0], p) for i, p in enumerate(members) if not finite[:, i].all()]
+    assert not bad, f"log_prob is not finite at the draws {bad}"
+    return x.astype(dtype)
 
 
 def spelled(oracle, dtype, exhaustive):
@@ -55,7 +57,6 @@ def spelled(oracle, dtype, exhaustive):
 # Float32 is the harder. In float64, these have each of the primitives on which samplers rest.
 @pytest.mark.only("f32")
 @pytest.mark.only("normal", "gamma", "beta", "poisson", "binomial", "von_mises", "inverse_gaussian")
-@pytest.mark.only("logarithmic_series")
 @pytest.mark.where(test=lambda oracle: not oracle.event_shape)
 def test_scalars_follow_the_cdf(family, oracle, dtype, exhaustive):
     for params in spelled(oracle, dtype, exhaustive):

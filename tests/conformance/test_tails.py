@@ -1,5 +1,6 @@
 """The cdf, its logarithms and its inverse, for every scalar family, far into both tails."""
 
+import functools
 import itertools
 
 import jax
@@ -10,9 +11,13 @@ import pytest
 from ..accuracy import TOLERANCE, assert_accurate, entry, stack
 from ..oracles import DIGITS, to_float, to_mp
 from ..oracles.tails import line
-from .shared import ROWS, batches, each, moving, nudged, padded
+from .shared import NUMERICAL, ROWS, batches, each, moving, nudged, padded
 
-pytestmark = pytest.mark.where(test=lambda oracle: not oracle.event_shape)
+pytestmark = [
+    pytest.mark.where(test=lambda oracle: not oracle.event_shape),
+    # The von Mises and the logarithmic series test integrated tails in float64.
+    pytest.mark.without("f64", *NUMERICAL),
+]
 discrete = pytest.mark.where(test=lambda oracle: oracle.discrete)
 continuous = pytest.mark.where(test=lambda oracle: not oracle.discrete)
 
@@ -23,14 +28,25 @@ def full_precision():
         yield
 
 
-@jax.jit
-def _cdfs(d, x):
-    return d.log_cdf(x), d.log_sf(x), d.cdf(x)
+@functools.partial(jax.jit, static_argnames="inverse")
+def _evaluate(family, params, x, levels, inverse):
+    d = family(**params)
+    return (d.log_cdf(x), d.log_sf(x), d.cdf(x)), d.quantile(levels) if inverse else None
 
 
-def cdfs(d, x):
-    """log_cdf, log_sf and cdf. They are one program, since they share most of it."""
-    return np.array(jax.device_get(_cdfs(d, x)))
+class Methods:
+    """Those of a batch, from one program, in which they share their common work."""
+
+    def __init__(self, family, oracle, params, inverse=False):
+        inverse |= params.keys() == oracle.members[0].keys()
+        self.run = functools.partial(_evaluate, family, params, inverse=inverse)
+
+    def cdfs(self, x):
+        """log_cdf, log_sf and cdf."""
+        return np.array(jax.device_get(self.run(x, np.full_like(x, 0.5))[0]))
+
+    def quantile(self, levels):
+        return np.asarray(self.run(np.ones_like(levels), levels)[1])
 
 
 def _points(oracle, dtype, low, high, *points):
@@ -89,7 +105,7 @@ def test_cdfs(family, oracle, dtype, exhaustive):
     # A second spelling exists for the sake of float32.
     for params, first in batches(oracle, dtype, spelled=exhaustive or dtype is np.float32):
         x = points(oracle, params, first, dtype)
-        values = cdfs(family(**params), x)
+        values = Methods(family, oracle, params, exhaustive).cdfs(x)
         for (i, p), j in itertools.product(each(params), range(ROWS)):
             # A count is exact, and has no rounding to be excused by.
             def truth(x=x[j, i], first=first, **p):
@@ -106,11 +122,11 @@ def ends(oracle, params):
 
 def test_cdfs_off_the_support(family, oracle, dtype):
     params = stack(oracle.members, dtype)
-    d, (low, high) = family(**params), ends(oracle, params)
+    d, (low, high) = Methods(family, oracle, params), ends(oracle, params)
     below, above, infinite = low - 1 - abs(low), high + 1 + abs(high), np.full_like(low, np.inf)
     # An angle has no outside, and its ends are rounded.
     rows = [] if oracle.angle else [below, -infinite, above, infinite, high]
-    values = cdfs(d, padded([infinite * np.nan, *rows], dtype)).T
+    values = d.cdfs(padded([infinite * np.nan, *rows], dtype)).T
     assert np.isnan(values[:, 0]).all()
     if rows:
         assert (values[:, 1:3] == [-np.inf, 0, 0]).all()
@@ -120,10 +136,10 @@ def test_cdfs_off_the_support(family, oracle, dtype):
 @discrete
 def test_cdfs_are_flat_between_counts(family, oracle, dtype):
     params = stack(oracle.members, dtype)
-    d, k = family(**params), points(oracle, params, dict, dtype)
+    d, k = Methods(family, oracle, params), points(oracle, params, dict, dtype)
     for x in (np.where(abs(k) < 2**22, k + 0.5, k), np.nextafter(k + 1, k)):
         x = np.where(abs(x) < np.finfo(dtype).tiny, k, x)
-        np.testing.assert_array_equal(cdfs(d, x), cdfs(d, np.floor(x)))
+        np.testing.assert_array_equal(d.cdfs(x), d.cdfs(np.floor(x)))
 
 
 @continuous
@@ -134,7 +150,7 @@ def test_quantiles(family, oracle, dtype, exhaustive):
         x = points(oracle, params, first, dtype)
         lower = [[oracle.tails(v, **first(**p))[0] for v in x[:, i]] for i, p in each(params)]
         levels = np.clip(to_float(lower).T, least, most).astype(dtype)
-        values = np.asarray(family(**params).quantile(levels))
+        values = Methods(family, oracle, params, exhaustive).quantile(levels)
         for i, p in each(params):
             # Of the points that share a level, the innermost is nearest to its quantile.
             inwards = np.argsort([-min(v, 1 - v) for v in lower[i]], kind="stable")
@@ -151,23 +167,24 @@ def test_quantiles(family, oracle, dtype, exhaustive):
 def test_a_quantile_is_the_least_count_that_reaches_its_level(family, oracle, dtype, exhaustive):
     levels = [1e-30, 1e-6, 0.01, 0.3, 0.55, 0.9, 0.999, 1 - 2.0**-20]
     for params, first in batches(oracle, dtype, spelled=exhaustive):
-        d, k = family(**params), points(oracle, params, first, dtype)
-        at, before = cdfs(d, k)[2], cdfs(d, k - 1)[2]
+        d = Methods(family, oracle, params, exhaustive)
+        k = points(oracle, params, first, dtype)
+        at, before = d.cdfs(k)[2], d.cdfs(k - 1)[2]
         steps = (before < at) & (at < 1) & (at >= np.finfo(dtype).tiny)
-        np.testing.assert_array_equal(np.asarray(d.quantile(at))[steps], k[steps])
+        np.testing.assert_array_equal(d.quantile(at)[steps], k[steps])
 
         p = np.broadcast_to(np.array(levels, dtype)[:, None], k.shape)
-        found = np.asarray(d.quantile(p)).astype(dtype)
+        found = d.quantile(p).astype(dtype)
         assert (found % 1 == 0).all()
         previous = np.minimum(found - 1, np.floor(np.nextafter(found, -np.inf)))
-        np.testing.assert_array_less(cdfs(d, previous)[2], p)
-        assert (cdfs(d, found)[2] >= p).all()
+        np.testing.assert_array_less(d.cdfs(previous)[2], p)
+        assert (d.cdfs(found)[2] >= p).all()
 
 
 def test_quantiles_at_and_beyond_the_ends(family, oracle, dtype):
     params = stack(oracle.members, dtype)
     levels = np.outer([0, 1, -0.1, 1.1, -1e-30, np.inf, np.nan], np.ones(len(oracle.members)))
-    values = np.asarray(family(**params).quantile(padded(levels, dtype)))
+    values = Methods(family, oracle, params).quantile(padded(levels, dtype))
     eps = np.finfo(dtype).eps * oracle.angle
     np.testing.assert_allclose(values[:2], ends(oracle, params).astype(dtype), 0, 8 * eps)
     assert np.isnan(values[2:7]).all()
@@ -230,12 +247,13 @@ def assert_two_derivatives(family, oracle, dtype, methods):
 
 @pytest.mark.only("f32")
 @pytest.mark.where(test=lambda oracle: oracle.free or not oracle.discrete)
+@pytest.mark.without(*NUMERICAL[1:], "logarithmic_series")
 def test_two_derivatives_of_log_cdf(family, oracle, dtype, unoptimized):
     assert_two_derivatives(family, oracle, dtype, ["log_cdf"])
 
 
 # These follow from the same tails, in the same way for every family.
-@pytest.mark.only("f32", "normal", "gamma", "weibull", "von_mises", "geometric")
+@pytest.mark.only("f32", "normal", "gamma", "weibull", "geometric")
 @pytest.mark.where(test=lambda oracle: oracle.free or not oracle.discrete)
 def test_two_derivatives_of_the_other_methods(family, oracle, dtype, unoptimized):
     methods = ["log_sf", "cdf"] if oracle.discrete else ["log_sf", "quantile"]
