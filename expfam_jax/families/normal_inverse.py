@@ -54,20 +54,21 @@ def _natural(loc: Array, count: Array, shape: Array, scale: Array, pivot: Pair) 
     z, rate = (loc - pivot[0]) / jnp.sqrt(pivot[1]), scale / pivot[1]
     pull = count * z * z / 2
     # The rate rides along, since a distant pivot leaves none of its digits in the sum.
-    own = shape, shape - rate - pull, rate + pull, lax.stop_gradient(rate)
-    return own, (count * z, -count / 2)
+    return (shape, shape - rate - pull, rate + pull, rate), (count * z, -count / 2)
 
 
 def _statistics(x: Pair, pivot: Pair) -> Tree:
     distance = (x[0] - pivot[0]) / jnp.sqrt(x[1])
     weighted = distance * (jnp.sqrt(pivot[1]) / jnp.sqrt(x[1]))
-    return (*about(pivot[1], x[1]), 0, 0), (weighted, distance**2)
+    gap, excess = about(pivot[1], x[1])
+    # Where the precision overflows, the gap alone says that the density is 0.
+    return (gap, jnp.where(gap > -jnp.inf, excess, 0), 0, 0), (weighted, distance**2)
 
 
 def _stable_log_partition(eta: Tree) -> Array:
-    (shape, _, total, known), (linear, quadratic) = eta
-    rough = total + linear * divide(linear, quadratic) / 4
-    rate = lax.stop_gradient(known) + (rough - lax.stop_gradient(rough))
+    (shape, _, total, carried), (linear, quadratic) = eta
+    rate = total + linear * divide(linear, quadratic) / 4
+    rate = jnp.where(carried > wishart.RESOLVED * total, rate, carried)
     return log_gamma_remainder(shape) + deviance(shape, rate) + _log_partition(eta[1])
 
 
@@ -199,9 +200,7 @@ def _vector_statistics(x: Pair, pivot: Pair) -> Tree:
 
 
 def _vector_log_partition(eta: Tree) -> Array:
-    shape, excess, total, factor = eta[0]
-    own = shape, excess, total - _pull(*eta[1]), factor
-    return wishart.log_partition(-1, own) + _log_partition(eta[1]).sum()
+    return wishart.log_partition(eta[0], _pull(*eta[1])) + _log_partition(eta[1]).sum()
 
 
 def _vector_data_pivot(centre: Pair) -> Pair:

@@ -25,6 +25,8 @@ from expfam_jax.statistics import pack, unpack
 from expfam_jax.trees import Params, Tree
 
 matmul = partial(jnp.matmul, precision="highest")
+# A difference that is at least this share of its terms has digits enough.
+RESOLVED = 1e-3
 
 
 def _eye(like: Array) -> Array:
@@ -89,28 +91,15 @@ def _gap(factor: Array) -> Array:
 
 def statistics(factor: Array) -> Tree:
     """The stable T, from a triangular factor of Y."""
-    step, zero = factor - _eye(factor), jnp.zeros_like(factor)
-    return _gap(factor), step + step.T + matmul(step, step.T), zero, zero
+    gap, step, zero = _gap(factor), factor - _eye(factor), jnp.zeros_like(factor)
+    # Where Y overflows, the gap alone says that the density is 0.
+    return gap, jnp.where(gap > -jnp.inf, step + step.T + matmul(step, step.T), 0), zero, zero
 
 
 def natural(sign: int, df: Array, scale: Array, pivot: Array) -> Tree:
     factor = relative(-sign, scale, pivot) * math.sqrt(0.5)
     rate = matmul(factor, factor.T)
-    return df / 2, df / 2 * _eye(rate) - rate, rate, lax.stop_gradient(factor)
-
-
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _known_factor(lower: bool, matrix: Array, factor: Array) -> Array:
-    """The triangular factor of a matrix, where its value is known and its derivatives are not."""
-    return factor
-
-
-@_known_factor.defjvp
-def _known_factor_jvp(lower: bool, primals: Pair, tangents: Pair) -> Pair:
-    factor = _known_factor(lower, *primals)
-    whiten = partial(solve_triangular, factor, lower=lower)
-    change = whiten(whiten(tangents[0] + tangents[0].T).T) / (2 + 2 * _eye(factor))
-    return factor, matmul(factor, jnp.tril(change) if lower else jnp.triu(change))
+    return df / 2, df / 2 * _eye(rate) - rate, rate, factor
 
 
 def _remainder(shape: Array, dim: int) -> Array:
@@ -120,8 +109,13 @@ def _remainder(shape: Array, dim: int) -> Array:
     return terms.sum() + _log_pi_factor(dim)
 
 
-def log_partition(sign: int, eta: Tree) -> Array:
-    shape, factor = eta[0], _known_factor(sign == -1, eta[2], eta[3])
+def log_partition(eta: Tree, other: Array | float = 0) -> Array:
+    """The stable A, where η holds R plus some `other` matrix."""
+    shape, _, total, carried = eta
+    # Only the sum is a natural parameter, so ∇A must read it wherever it keeps its digits.
+    sound = (jnp.diagonal(carried) ** 2 > RESOLVED * jnp.diagonal(total)).all()
+    factor = jnp.linalg.cholesky(jnp.where(sound, total - other, _eye(total)))
+    factor = jnp.where(sound, factor, carried)
     return _remainder(shape, len(factor)) - shape * _gap(factor / jnp.sqrt(shape))
 
 
@@ -145,13 +139,14 @@ def solve_shape(at_mean: Array, mean: Array, dim: int) -> Array:
     gap = jnp.where(exists, at_mean - mean, 1)
 
     def newton(_: int, shape: Array) -> Array:
-        # The gap's reciprocal is nearly linear in the shape.
+        # The gap's reciprocal is nearly linear in the shape, and less so as dim grows.
         slope = jax.grad(partial(_remainder, dim=dim))
         value, change = jax.jvp(slope, (shape,), (shape,))
         return shape - shape * divide(value, change) * divide(-value - gap, gap)
 
     below = jnp.maximum((dim - 1) / 2 + 0.5 / gap, dim * (dim + 1) / 4 / gap)
-    return jnp.where(exists, lax.fori_loop(0, 8, newton, lax.stop_gradient(below)), jnp.inf)
+    shape = lax.fori_loop(0, 5 + dim.bit_length(), newton, lax.stop_gradient(below))
+    return jnp.where(exists, shape, jnp.inf)
 
 
 def inverse(sign: int, t: Tree, pivot: Array, df: Array | None = None) -> Params:
@@ -216,7 +211,7 @@ def _family(name: str, sign: int) -> Family:
             coordinates=partial(power, sign),
             natural=partial(natural, sign),
             statistics=lambda x, pivot: statistics(relative(sign, x, pivot)),
-            log_partition=partial(log_partition, sign),
+            log_partition=lambda eta: log_partition(eta),
             from_plain=partial(from_plain, sign),
         ),
         inverse=partial(inverse, sign),

@@ -124,20 +124,23 @@ def _mle(sign, x):
 
 
 def _colour(sign, factors, scale):
-    """X, from the Cholesky factors of Wisharts whose scale is the identity."""
+    """Factors of X, from the Cholesky factors of Wisharts whose scale is the identity."""
     factors = factors if sign == 1 else np.linalg.inv(factors).mT
-    coloured = np.linalg.cholesky(to_float(scale)) @ factors
-    return _symmetric(coloured @ coloured.mT)
+    return np.linalg.cholesky(to_float(scale)) @ factors
 
 
-def _points(sign, df, scale):
+def _square(factors):
+    return _symmetric(factors @ factors.mT)
+
+
+def _point_factors(sign, df, scale):
     df, d = float(df), len(scale)
     squares = np.transpose([np.roll(positive_points(df, sqrt(2 * df)), 2 * j) for j in range(d)])
     below = np.tri(d, k=-1) * OFFSETS[::-1, None, None] / 3
     return _colour(sign, below + np.sqrt(squares)[:, None] * np.eye(d), scale)
 
 
-def _draw(sign, rng, n, df, scale):
+def _drawn_factors(sign, rng, n, df, scale):
     d = len(scale)
     diagonal = np.sqrt(rng.chisquare(df - np.arange(d), (n, d)))[:, None] * np.eye(d)
     return _colour(sign, np.tril(rng.normal(size=(n, d, d)), -1) + diagonal, scale)
@@ -186,14 +189,14 @@ _NOT_DEFINITE = [[[1.0, 2.0], [2.0, 1.0]], [[2.0, 1.0], [0.0, 2.0]], [[-1.0, 0.0
 
 def _matrix_oracle(sign, least_df, **moments):
     signed = {
-        "points": _points,
+        "points": lambda *args, **params: _square(_point_factors(*args, **params)),
         "log_prob": _log_prob,
         "entropy": _entropy,
         "fisher": _fisher,
         "natural": _natural,
         "log_partition": _log_partition,
         "mean_params": _mean_params,
-        "draw": _draw,
+        "draw": lambda *args, **params: _square(_drawn_factors(*args, **params)),
         "mle": _mle,
         "scipy": _scipy,
     }
@@ -228,18 +231,20 @@ def _join(mean, covariance):
     return np.concatenate([mean, covariance.reshape(*mean.shape[:-1], -1)], -1)
 
 
-def _scatter(z, covariances, loc, count):
-    steps = (np.linalg.cholesky(covariances) @ z[..., None])[..., 0]
-    return _join(to_float(loc) + steps / math.sqrt(count), covariances)
+def _scatter(z, factors, loc, count):
+    steps = (factors @ z[..., None])[..., 0]
+    return _join(to_float(loc) + steps / math.sqrt(count), _square(factors))
 
 
 def _joint_points(loc, count, df, scale):
     z = OFFSETS[[1, 4, 2, 3, 0], None] * np.cos(np.outer(range(1, 6), range(len(loc))))
-    return _scatter(z, _points(-1, df, scale), loc, count)
+    return _scatter(z, _point_factors(-1, df, scale), loc, count)
 
 
 def _joint_draw(rng, n, loc, count, df, scale):
-    return _scatter(rng.normal(size=(n, len(loc))), _draw(-1, rng, n, df, scale), loc, count)
+    return _scatter(
+        rng.normal(size=(n, len(loc))), _drawn_factors(-1, rng, n, df, scale), loc, count
+    )
 
 
 def _joint_log_prob(x, loc, count, df, scale):
