@@ -26,7 +26,7 @@ _POINTS, _FEWEST = {0: 512, 1: 512, 2: 400, 3: 100}, 64
 _BUDGET = 180_000
 
 
-class _Axis(enum.Enum):
+class _Axis(enum.IntEnum):
     """What one coordinate of the support stands for."""
 
     REAL = enum.auto()  # an unbounded entry of x
@@ -45,7 +45,7 @@ def rule(member: Member) -> tuple[Array, Array]:
         mass = jnp.where(weights > 0, weights * jnp.exp(jax.vmap(member.log_density)(x)), 0)
     else:
         found = derive.centred(member).plain().rule(member.natural())
-        x, mass = found.x, found.weight * jnp.exp(found.log - derive.log_partition(member))
+        x, mass = found.x, found.mass * jnp.exp(found.log_total - derive.log_partition(member))
     return trees.where(abs(mass) > 1e-300, x, x[jnp.argmax(mass)][None]), mass
 
 
@@ -72,12 +72,12 @@ def _axes(part: sets.Set, dim: int) -> list[_Axis]:
 
 def _line(axis: _Axis, points: int) -> np.ndarray:
     """The pairs of a node and its weight along one axis of the grid."""
-    if axis is _Axis.SIDE:
+    if axis == _Axis.SIDE:
         return np.array([[1.0, 1.0], [-1.0, 1.0]])
     if axis in (_Axis.COUNT, _Axis.ANGLE):
-        spacing = 1.0 if axis is _Axis.COUNT else 2 * math.pi / points
+        spacing = 1.0 if axis == _Axis.COUNT else 2 * math.pi / points
         return spacing * np.column_stack([np.arange(points), np.ones(points)])
-    reach = 20 if axis is _Axis.TANGENT else 4
+    reach = 20 if axis == _Axis.TANGENT else 4
     line, spacing = np.linspace(-reach, reach, points, retstep=True)
     return np.column_stack([np.sinh(line), np.cosh(line) * spacing])
 
@@ -175,7 +175,7 @@ def _grid(member: Member) -> tuple[Array, Array]:
     axes = np.array([axis for part in _parts(support) for axis in _axes(part, member.dim or 0)])
     blocks = _normal_blocks(member, axes)
     normal = [k for block in blocks for k in block]
-    gridded = sum(axis is not _Axis.SIDE for axis in axes) - len(normal)
+    gridded = int((axes != _Axis.SIDE).sum()) - len(normal)
     points = _POINTS.get(gridded, 0)
     if normal:
         room = _BUDGET // 3 ** len(normal)
@@ -189,11 +189,13 @@ def _grid(member: Member) -> tuple[Array, Array]:
         np.array([[0.0, 1.0]]) if k in normal else _line(a, points) for k, a in enumerate(axes)
     ]
     nodes = np.stack([a.ravel() for a in np.meshgrid(*(line[:, 0] for line in lines))], 1)
-    weights = math.prod(np.meshgrid(*(line[:, 1] for line in lines)), start=np.ones(())).ravel()
+    cells = math.prod(np.meshgrid(*(line[:, 1] for line in lines)), start=np.ones(())).ravel()
 
     # The volume does not depend on the normal axes.
     u = jnp.asarray(nodes)
-    weights = weights * jax.vmap(lambda u: math.prod(_volume(*p) for p in _cut(member, u)))(u)
+    weights = (
+        jax.vmap(lambda u: jnp.stack([_volume(*p) for p in _cut(member, u)]).prod())(u) * cells
+    )
     if len(blocks) == 2:
         # A matrix is spread as it would be with the vector whose covariance it is at its mode.
         u = jax.vmap(partial(_normal, member, blocks[1]))(u)[0]
