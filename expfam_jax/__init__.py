@@ -1,5 +1,8 @@
 """Exponential families in JAX: declare a distribution, and fit very many datasets at once."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from expfam_jax import random, sets, special, statistics
 from expfam_jax.core.check import DeclarationError, check
 from expfam_jax.core.declaration import Affine, Form, Spelling
@@ -29,7 +32,11 @@ from expfam_jax.families.uniform import (
 from expfam_jax.families.wishart import inverse_wishart, wishart
 from expfam_jax.inference.fit import fit
 from expfam_jax.inference.result import Fit, FitError, FitWarning
+from expfam_jax.ppl import to_numpyro
 from expfam_jax.solvers.status import Status
+
+if TYPE_CHECKING:
+    from expfam_jax import nn
 
 __all__ = [
     "Affine",
@@ -70,6 +77,7 @@ __all__ = [
     "multinomial",
     "multivariate_normal",
     "negative_binomial",
+    "nn",
     "normal",
     "normal_inverse_gamma",
     "normal_inverse_wishart",
@@ -83,9 +91,19 @@ __all__ = [
     "statistics",
     "tilted_discrete_uniform",
     "tilted_uniform",
+    "to_numpyro",
     "uniform",
     "von_mises",
     "von_mises_fisher",
     "weibull",
     "wishart",
 ]
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        # Equinox and Optax are slow to import, and only `nn` needs them.
+        if name == "nn":
+            return importlib.import_module("expfam_jax.nn")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
