@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from expfam_jax import random, statistics, trees
-from expfam_jax.core import cubature, derive, sampling, tails
+from expfam_jax.core import cubature, density, derive, sampling, tails
 from expfam_jax.core.family import Family
 from expfam_jax.core.maximum import Problem, Summary
 from expfam_jax.core.member import Member, hook
@@ -101,7 +101,7 @@ def _claims(member: Member) -> Iterator[Claim]:
     for name, spelling in declaration.spellings.items():
         back = member.at({name: member[name]})[spelling.of]
         yield f"the spelling {name!r} does not convert back", back, member[spelling.of]
-    miss = expect(lambda x: abs(derive.log_prob(member, x) - member.log_density(x)))
+    miss = expect(lambda x: abs(density.log_prob(member, x) - member.log_density(x)))
     yield "the stable form is another density", miss, 0
     if declaration.stable.screens:
         trials = jnp.array([-1e30, -2, -1, -0.5, 0, 0.5, 1, 2, 1e30, np.inf, -np.inf, np.nan])

@@ -11,7 +11,7 @@ from jax import Array
 
 from expfam_jax import trees
 from expfam_jax.arrays import as_array, float_type
-from expfam_jax.core import batching, derive, tails, unconstrained
+from expfam_jax.core import batching, density, derive, tails, unconstrained
 from expfam_jax.core.member import Member
 from expfam_jax.core.observations import observations
 from expfam_jax.random.bits import as_shape
@@ -48,12 +48,12 @@ class Distribution:
 
     def log_prob(self, x: Any) -> Array:
         """log p(x): −inf outside the support, its limit on the edge, and NaN for a missing x."""
-        return batching.at_points(derive.log_prob, self, self._observed(x))
+        return batching.at_points(density.log_prob, self, self._observed(x))
 
     def score(self, x: Any) -> Params:
         """The gradient of `log_prob(x)`, by name, in each natural parameter that is not given."""
         return batching.at_points(
-            derive.score, self, self._observed(x), names=self._natural_names()
+            density.score, self, self._observed(x), names=self._natural_names()
         )
 
     def sample(self, key: Array, shape: Shape | int = ()) -> Tree:
@@ -124,11 +124,11 @@ class Distribution:
 
     def kl(self, other: Distribution) -> Array:
         """KL(self ‖ other), for another member of the same family."""
-        return self._against(derive.kl, other, "kl")
+        return self._against(density.kl, other, "kl")
 
     def cross_entropy(self, other: Distribution) -> Array:
         """−E[log other(X)] for X from this distribution: its entropy plus `kl(other)`."""
-        return self._against(derive.kl, other, "cross_entropy") + self.entropy()
+        return self._against(density.kl, other, "cross_entropy") + self.entropy()
 
     def to_unconstrained(self) -> Array:
         """The u from which `family.from_unconstrained` makes these members."""

@@ -5,7 +5,7 @@ from jax import Array
 
 from expfam_jax import trees
 from expfam_jax.arrays import is_traced
-from expfam_jax.core import batching, derive, inverse
+from expfam_jax.core import batching, density, derive, inverse
 from expfam_jax.core.affine import base_slope
 from expfam_jax.core.distribution import Distribution
 from expfam_jax.core.maximum import Problem
@@ -50,5 +50,5 @@ def _product(p: Member, q: Member) -> tuple[Params, Array]:
     valid = blank.at(given | params).valid()
     r = blank.at(trees.guard(valid, given | params))
     # log Z = E[log p + log q − log r] under r. Unlike a difference of A's, this does not cancel.
-    log_normalizer = -derive.entropy(r) - derive.kl(r, p) - derive.kl(r, q)
+    log_normalizer = -derive.entropy(r) - density.kl(r, p) - density.kl(r, q)
     return trees.where(valid, ({name: r[name] for name in p.params()}, log_normalizer), jnp.nan)

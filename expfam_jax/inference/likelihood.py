@@ -11,7 +11,7 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from expfam_jax import statistics, trees
-from expfam_jax.core import derive
+from expfam_jax.core import density
 from expfam_jax.core.maximum import Problem
 from expfam_jax.core.member import Member
 from expfam_jax.data.frame import Frame
@@ -106,10 +106,10 @@ class Likelihood:
         blank, values = self.problem.blank, self.given | params
         known = None
         if not self.rows.row.given:
-            known = jax.vmap(lambda values: derive.constants(blank.at(values)))(values)
+            known = jax.vmap(lambda values: density.constants(blank.at(values)))(values)
 
         def log_prob(safe: Screened, each: Tree) -> Array:
-            return derive.log_prob(safe.member, safe.x, trees.guard(safe.used, each[1]))
+            return density.log_prob(safe.member, safe.x, trees.guard(safe.used, each[1]))
 
         return summary.average(self.rows, lambda e: blank.at(e[0]), log_prob, (values, known))[0]
 

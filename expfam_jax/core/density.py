@@ -1,0 +1,71 @@
+"""The log-density of one member, its score, and its divergence from another."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from expfam_jax import statistics, trees
+from expfam_jax.core.affine import reader
+from expfam_jax.core.member import Member
+from expfam_jax.trees import Params, Tree
+
+_HUGE = 2.0**100
+
+
+def constants(member: Member) -> tuple[Tree, Tree, Array]:
+    """The part of `log_prob` that does not depend on x: the pivot, η and A."""
+    member = member.stable()
+    eta = member.natural()
+    if member.rough:
+        # At η = +inf, as for a certain success, η·T and A must be finite to cancel.
+        eta = jax.tree.map(lambda a: jnp.where(a == jnp.inf, _HUGE, a), eta)
+    return member["pivot"], eta, member.log_partition(eta)
+
+
+def log_prob(member: Member, x: Array, known: tuple[Tree, Tree, Array] | None = None) -> Array:
+    """η·T(x) + log h(x) − A(η)."""
+    if parts := member.parts():
+        values = member.support().split(x, nested=False)
+        return trees.add(*(log_prob(part, values[name]) for name, part in parts.items()))
+    pivot, eta, log_partition = known or constants(member)
+    member, known_eta = member.stable(pivot), eta
+    support = member.support()
+    inside = support.contains(x)
+    at_x = member.at(trees.guard(inside, member.params()))
+    x, eta = trees.guard(inside, (x, eta))
+    t, log_base = at_x.statistics(x), at_x.log_base(x)
+    if not support.discrete and (read := reader(member, "log_base")):
+        # On an edge T and log h are both infinite, and only their joint coefficient has a limit.
+        edge = ~jnp.isfinite(log_base)
+        constant, slope = jax.value_and_grad(read)(trees.zeros_like(eta))
+        if any(trees.reads(read, eta)):
+            eta = trees.add(eta, trees.where(edge, slope, 0))
+            log_base = jnp.where(edge, constant, log_base)
+    value = statistics.inner(eta, t) - log_partition + log_base
+    if member.rough:
+        value = jnp.where(
+            (trees.largest(known_eta) == _HUGE) & (value < -_HUGE / 2), -jnp.inf, value
+        )
+    return jnp.where(inside, value, jnp.where(jnp.isnan(x).any(), jnp.nan, -jnp.inf))
+
+
+def kl(p: Member, q: Member) -> Array:
+    """A(η_q) − A(η_p) − ∇A(η_p)·(η_q − η_p), for members that differ only in η."""
+    if p.declaration.parts:
+        return trees.add(*map(kl, p.parts().values(), q.parts().values()))
+    p = p.stable()
+    eta_p, eta_q = p.natural(), q.stable(p["pivot"]).natural()
+    at_p, slope = jax.value_and_grad(p.log_partition)(eta_p)
+    value = p.log_partition(eta_q) - at_p - statistics.inner(trees.subtract(eta_q, eta_p), slope)
+    if p.form.log_partition:
+        value = jnp.where(jnp.isnan(value), jnp.inf, value)  # Both terms overflowed.
+    # Rounding may not make it negative, and the correction may not cost it its curvature.
+    return value - lax.stop_gradient(jnp.minimum(value, 0))
+
+
+def score(member: Member, x: Array, names: tuple[str, ...]) -> Params:
+    """The gradient of `log_prob` in the named parameters."""
+    gradient = jax.grad(lambda params: log_prob(member.at(params), x))
+    defined = member.interior(names) & member.support().contains(x)
+    return trees.where(defined, gradient({name: member[name] for name in names}), np.nan)
