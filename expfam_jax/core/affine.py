@@ -111,7 +111,7 @@ def base_slope(declaration: Declaration, dtype: Any, dim: int | None) -> Tree:
             for member in _unlike_members(blank):
                 t, quantities = _probe(member, 256 + 8 * sum(sizes) * (not summed), summed)
                 slopes.append((_regress(t, quantities["log_base"], dtype) or [np.nan])[0])
-            if np.allclose(*slopes, 1e-5, 1e-5):
+            if np.allclose(slopes[0], slopes[1], 1e-5, 1e-5):
                 flat = np.repeat(slopes[0], sizes) if summed else slopes[0]
                 parts = zip(np.split(flat, np.cumsum(sizes)), leaves, strict=False)
                 return jax.tree.unflatten(structure, [a.reshape(b.shape) for a, b in parts])

@@ -1,6 +1,8 @@
 """The moments, entropy and Fisher information of one member."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -63,7 +65,7 @@ def rule(member: Member) -> Rule:
 
 def _marginals(member: Member, function: Callable[[Member], Tree]) -> Tree:
     """A function of the distribution of each entry of X."""
-    family, params = member.declaration.marginal or (None, None)
+    family, params = cast(tuple, member.declaration.marginal)
     each = jax.tree.map(lambda v: jnp.broadcast_to(v, member.event_shape()), member.call(params))
     blank = Member.blank(family.declaration, member.dtype, None)
     return jax.vmap(lambda values: function(blank.at(values)))(each)
@@ -190,7 +192,7 @@ def entropy(member: Member) -> Array:
         # log h must be a sum of one term for each entry, and log_base must return those terms.
         rules = _marginals(member, lambda entry: rule(entry.stable()))
         terms = jax.vmap(lambda x: member.call(member.form.log_base, x), 1, 1)(rules.x)
-        log_base = jax.vmap(lambda *a: Rule.average(*a, 1))(rules, terms).sum()
+        log_base = jax.vmap(partial(Rule.average, floor=1))(rules, terms).sum()
     return log_partition - statistics.inner(eta, mean_t) - log_base
 
 

@@ -25,7 +25,9 @@ def joint(**parts: Family | Distribution) -> Any:
         len(members) == len(parts) or all(isinstance(p, Family) for p in parts.values())
     ):
         raise TypeError("joint needs named parts that are all families, or all distributions")
-    described, fixed, params = [], {}, {}
+    described: list[Part] = []
+    fixed: dict[str, Any] = {}
+    params: dict[str, Any] = {}
     for name, part in parts.items():
         family, own = (part.family, part.params) if isinstance(part, Distribution) else (part, {})
         described.append(Part(name, family.declaration, family.size(own)))

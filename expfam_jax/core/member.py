@@ -113,9 +113,11 @@ class Member:
             if all(map(self.knows, arguments(condition, 0)))
         }
 
+    def contained(self) -> Array:
+        return trees.every(self.sets[name].contains(value) for name, value in self.params().items())
+
     def valid(self) -> Array:
-        members = [self.sets[name].contains(value) for name, value in self.params().items()]
-        return trees.every([*members, *self.conditions().values()])
+        return trees.every([self.contained(), *self.conditions().values()])
 
     def interior(self, names: Any) -> Array:
         return trees.every(self.sets[name].interior(self[name]) for name in names)

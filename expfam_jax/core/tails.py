@@ -34,28 +34,27 @@ def _inner_tails(
     return tails.log_tails(member.integrand(eta), fixed.integrand(fixed_eta), domain, sums, x, far)
 
 
+def _ordinary(member: Member, sums: tails.Sums | None) -> Array:
+    """A point at which the tails can safely be worked out."""
+    return lax.stop_gradient(
+        sums.table.centre if sums else member.support().origin(0, member.dtype)
+    )
+
+
 def log_tails(member: Member, x: Array) -> tuple[Array, Array]:
     member = derive.centred(member)
     domain, sums = member.domain(), _sums(member)
     low, high = domain.ends()
     x = jnp.floor(lax.stop_gradient(x)) if domain.discrete else x
     inside = (x > low) & (x < high)
-    if sums is None:
-        member, elsewhere = trees.guard(inside, member), member.support().origin(0, member.dtype)
-    else:
-        elsewhere = sums.table.centre
-    inner = _inner_tails(member, sums, jnp.where(inside, x, lax.stop_gradient(elsewhere)), True)
-    spoiled = (
-        jnp.where(jnp.isnan(x), x, 0)
-        if sums is None
-        else jnp.where(jnp.isnan(x) | ~sums.sound, jnp.nan, 0)
+    known = ~jnp.isnan(x) & (sums is None or sums.sound)
+    # A guard would make every point build a table of its own, and an ordinary x makes it needless.
+    member = trees.guard(inside, member) if sums is None else member
+    inner = _inner_tails(member, sums, jnp.where(inside, x, _ordinary(member, sums)), True)
+    outer = (
+        jnp.where(known, jnp.where(flag, 0, -jnp.inf), jnp.nan) for flag in (x >= high, x < high)
     )
-    outer = jnp.where(x >= high, 0, -jnp.inf), jnp.where(x >= high, -jnp.inf, 0)
-    return trees.where(
-        inside,
-        inner,
-        trees.cast(jax.tree.map(lambda a: a + lax.stop_gradient(spoiled), outer), member.dtype),
-    )
+    return trees.where(inside, inner, trees.cast(tuple(outer), member.dtype))
 
 
 def log_cdf(member: Member, x: Array) -> Array:
@@ -84,19 +83,24 @@ def _guess(member: Member, p: Array, q: Array, ends: tuple[Array, Array]) -> Arr
     return bracket.advance(centre, step, *ends)
 
 
+def _divide_by_slope(linear: Callable[[Array], Array], y: Array) -> Array:
+    return special.divide(y, jnp.maximum(linear(jnp.ones_like(y)), jnp.finfo(y.dtype).tiny))
+
+
 def invert(member: Member, p: Array, q: Array, far: bool) -> Array:
     """The quantile with probabilities p and q on its two sides, neither of which is 0."""
     if member.declaration.quantile:
         return member.call(member.declaration.quantile, p, q)
     member = derive.centred(member)
     domain, sums = member.domain(), _sums(member)
-    fixed, fixed_sums, *shares = lax.stop_gradient((member, sums, p, q))
+    fixed, fixed_sums, shares = lax.stop_gradient((member, sums, (p, q)))
     ends, eta = lax.stop_gradient(domain.ends()), fixed.natural()
     log_total = fixed_sums.log_total if fixed_sums else fixed.log_partition(eta)
     start = fixed_sums.guess(*shares) if fixed_sums else _guess(fixed, *shares, ends)
 
     def evaluate(x: Array) -> tuple[Array, Array, Array]:
-        return *_inner_tails(fixed, fixed_sums, x, far), fixed.integrand(eta)(x)[0] - log_total
+        below, above = _inner_tails(fixed, fixed_sums, x, far)
+        return below, above, fixed.integrand(eta)(x)[0] - log_total
 
     root = bracket.reach(evaluate, *shares, start, ends, domain.discrete)
     if domain.discrete:
@@ -108,18 +112,8 @@ def invert(member: Member, p: Array, q: Array, far: bool) -> Array:
 
     # A quantile that has underflowed onto an end of the support stays there.
     inner = (root > ends[0]) & (root < ends[1]) & (abs(root) < jnp.finfo(root.dtype).max)
-    smooth = lax.custom_root(
-        miss,
-        jnp.where(
-            inner,
-            root,
-            fixed_sums.table.centre if fixed_sums else fixed.support().origin(0, root.dtype),
-        ),
-        lambda _, x: x,
-        lambda slope, y: special.divide(
-            y, jnp.maximum(slope(jnp.ones_like(y)), jnp.finfo(y.dtype).tiny)
-        ),
-    )
+    start = jnp.where(inner, root, _ordinary(member, sums))
+    smooth = lax.custom_root(miss, start, lambda _, x: x, _divide_by_slope)
     return jnp.where(inner, smooth, root)
 
 

@@ -18,10 +18,14 @@ def _sets(declaration: Declaration, free: Iterable[str], dim: int | None) -> dic
     """The set of each free parameter, in its widest spelling."""
     wide = {s.of: name for name, s in declaration.spellings.items() if s.wide}
     sets = declaration.sized(dim)
-    if whole := [name for name in free if sets[name].discrete]:
-        raise ValueError(
-            f"{whole[0]} is a whole number: use {declaration.name}.given({whole[0]}=...)"
-        )
+    tied = set().union(*(declaration.asked(test, 0) for test in declaration.requires.values()))
+    for name in free:
+        if sets[name].discrete or name in tied:
+            reason = "is a whole number" if sets[name].discrete else "is tied to another parameter"
+            raise ValueError(
+                f"{name} {reason}, and so has no unconstrained value: "
+                f"use {declaration.name}.given({name}=...)"
+            )
     return {wide.get(name, name): sets[wide.get(name, name)] for name in free}
 
 

@@ -40,7 +40,7 @@ def flags(family: Family, values: Params, gaps: bool = False) -> dict[str, Array
         flags = trees.broadcast_map(one, (chosen,), (declaration.ndims(chosen),))
         return jax.tree.map(jnp.all, flags)
 
-    valid = {n: every(lambda v, n=n: blank.sets[n].contains(v[n]), [n]) for n in values}
+    valid = {n: every(lambda one: blank.at(one).contained(), [n]) for n in values}
     if declaration.requires:
         valid |= every(lambda v: blank.at(trees.cast(v, blank.dtype)).conditions(), known)
     return valid

@@ -77,7 +77,9 @@ class Domain:
         lower, upper = (support.lower, support.upper) if cut else (None, None)
         if support.discrete:
             high = None if high is None else high + 1
-            lower, upper = (jnp.ceil(lower), jnp.floor(upper) + 1) if cut else (None, None)
+            lower, upper = (
+                (jnp.ceil(support.lower), jnp.floor(support.upper) + 1) if cut else (None, None)
+            )
         return cls(low, high, lower, upper, support.discrete, dtype)
 
     def _fixed(self, value: Any, default: float) -> Array:

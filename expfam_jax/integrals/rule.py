@@ -1,6 +1,7 @@
 """An integral as points with masses. The points are fixed, and the masses carry the derivatives."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, Self
 
 import jax
@@ -51,7 +52,7 @@ class Rule(NamedTuple):
     def of(cls, f: Integrand, domain: Domain, table: Table) -> Self:
         """The rule for a table."""
         dtype, panels, centre, ends = domain.dtype, table.panels, table.centre, domain.layout()[1]
-        nodes = jax.vmap(lambda *a: panel.nodes(*a, domain.discrete))(*panels[:3])
+        nodes = jax.vmap(partial(panel.nodes, discrete=domain.discrete))(*panels[:3])
 
         def touched(x: Array, within: Array | float = 0) -> Array:
             """Whether a usable panel ends at each x, which shows that f is defined there."""

@@ -4,6 +4,7 @@ The search is guided by the logarithm, in which a narrow peak is a broad hill.
 """
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -53,7 +54,7 @@ class Table(NamedTuple):
 
 
 def _examined(f: Integrand, domain: Domain, low: Array, high: Array, anchor: Array) -> Array:
-    verdict = jax.vmap(lambda *a: panel.examine(f, *a, domain.discrete))(low, high, anchor)
+    verdict = jax.vmap(partial(panel.examine, f, discrete=domain.discrete))(low, high, anchor)
     return jnp.stack([low, high, anchor, *(row.astype(low.dtype) for row in verdict)])
 
 

@@ -1,6 +1,7 @@
 """The mass on each side of a point: from the table, or far out from a few panels of its own."""
 
-from typing import Any, NamedTuple, Self, cast
+from functools import partial
+from typing import NamedTuple, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,8 @@ from expfam_jax.integrals.domain import Domain, End
 from expfam_jax.integrals.panel import ORDER, Integrand
 from expfam_jax.integrals.rule import Rule, spoiled
 from expfam_jax.integrals.table import Table, slack, tolerance
-from expfam_jax.special import log1mexp, log_ratio
+from expfam_jax.special import log_ratio
+from expfam_jax.special.tails import both_tails
 
 # The edges of a far tail's panels, as the fall of the log integrand if it kept its first slope.
 _FALLS = np.array([0, 2, 5, 9, 14, 20, 27, 35, 44.0])
@@ -127,7 +129,7 @@ class _Far(NamedTuple):
     ) -> tuple[Array, Array]:
         """The log mass of the tail and its relative error, from f at the nodes and the end."""
         fixed, sizes = lax.stop_gradient((values, sizes))
-        verdict = jax.vmap(lambda *a: panel.judge(*a, discrete))(
+        verdict = jax.vmap(partial(panel.judge, discrete=discrete))(
             self.low, self.high, nodes, fixed, sizes
         )
         scale, miss = self.end.log_scale(at_end, self.extends)
@@ -145,6 +147,44 @@ class _Far(NamedTuple):
         return unit + jnp.log(jnp.where(total > 0, total, 1)), lax.stop_gradient(doubt / total)
 
 
+class _Side(NamedTuple):
+    """The log share of the mass on one side of a point, and its relative error."""
+
+    upper: Array
+    log: Array
+    error: Array
+
+
+def _far_side(domain: Domain, sums: Sums, index: Array, cut: Array) -> tuple[Array, Array, Array]:
+    """Which side of a point is its tail, whether that needs panels, and if it is off the table."""
+    beside, doubt = lax.stop_gradient((sums.beside[:, index], sums.doubt[:, index]))
+    upper = jnp.where(beside.max() > 0.5, beside[1] < beside[0], cut > sums.mode)
+    share, unsure = jnp.where(upper, beside[1], beside[0]), jnp.where(upper, doubt[1], doubt[0])
+    gap = cut - jnp.clip(cut, sums.table.panels.low[index], sums.table.panels.high[index])
+    # On the whole line, the panels on the two sides of 0 do not quite meet.
+    astray = abs(gap) > 2 * domain.margin(jnp.zeros_like(cut)) * int(domain.low is None)
+    wanted = astray | (share < 1e-2) & (unsure + _LEAST > 10 * tolerance(domain.dtype) * share)
+    return jnp.where(astray & (share >= 1e-2), gap > 0, upper), wanted, astray
+
+
+def _evaluate(f: Integrand, *points: Array) -> tuple[list[Array], Array]:
+    """f at several arrays of points, compiled once, and the size of its terms at the first."""
+    values, sizes = panel.evaluate(f, trees.flatten(points))
+    parts = jnp.split(values, np.cumsum([x.size for x in points[:-1]]))
+    shaped = [part.reshape(x.shape) for part, x in zip(parts, points, strict=True)]
+    return shaped, sizes[: points[0].size].reshape(points[0].shape)
+
+
+def _near(sums: Sums, index: Array, nodes: panel.Nodes, values: Array) -> _Side:
+    """The lighter side, from the table and from f on the two parts of the point's own panel."""
+    parts = panel.scaled(values[:2] + nodes.log_scale[:2], nodes.weight[:2], sums.log_total)
+    sides, doubt = sums.beside[:, index] + parts.sum(1), sums.doubt[:, index]
+    upper = sides[1] < sides[0]
+    share = jnp.maximum(jnp.where(upper, sides[1], sides[0]), 0)
+    error = (jnp.where(upper, doubt[1], doubt[0]) + _LEAST**2) / lax.stop_gradient(share)
+    return _Side(upper, log_ratio(share, 1), error)
+
+
 def log_tails(
     f: Integrand, fixed: Integrand, domain: Domain, sums: Sums, x: Array, far: bool
 ) -> tuple[Array, Array]:
@@ -152,72 +192,50 @@ def log_tails(
 
     `fixed` is f without derivatives. Unless `far`, small tails are right only in absolute terms.
     """
-    dtype, discrete, centre = domain.dtype, domain.discrete, sums.table.centre
-    cut = lax.stop_gradient(x) + int(discrete)
+    dtype, centre = domain.dtype, sums.table.centre
+    cut = lax.stop_gradient(x) + int(domain.discrete)
     index = sums.holding(cut)
     start, stop, anchor = jnp.stack(sums.table.panels[:3])[:, index]
-    beside, doubt = sums.beside[:, index], sums.doubt[:, index]
     inner = jnp.clip(cut, start, stop)
-    low, high, anchors = jnp.stack([start, inner]), jnp.stack([inner, stop]), jnp.full(2, anchor)
-    # The points of no panel: x, a cut at the far side of the tail, and the end past that.
-    movers, moving, others = x[None], jnp.ones(1, bool), jnp.zeros(0, dtype)
-    if far:
-        outer = jnp.where(beside.max() > 0.5, beside[1] < beside[0], cut > sums.mode)
-        share, unsure = (jnp.where(outer, *a[::-1]) for a in lax.stop_gradient((beside, doubt)))
-        astray = abs(cut - inner) > 2 * domain.margin(jnp.zeros_like(cut)) * int(domain.low is None)
-        wanted = astray | (share < 1e-2) & (unsure + _LEAST > 10 * tolerance(dtype) * share)
-        outer = jnp.where(astray & (share >= 1e-2), cut > inner, outer)
-        tail = _Far.of(fixed, domain, cut, outer, centre)
-        low, high = jnp.concatenate([low, tail.low]), jnp.concatenate([high, tail.high])
-        anchors, others = (
-            jnp.append(anchors, jnp.full_like(tail.low, tail.end.anchor)),
-            jnp.where(wanted, tail.end.points, centre),
+    panels = jnp.stack([jnp.stack([start, inner]), jnp.stack([inner, stop]), jnp.full(2, anchor)])
+    rule = jax.vmap(partial(panel.nodes, discrete=domain.discrete))
+    if not far:
+        nodes, (middles, widths) = rule(*panels), domain.sliver(x[None], jnp.ones(1, bool), centre)
+        (values, at_middles), _ = _evaluate(f, nodes.x, middles)
+        side = _near(sums, index, nodes, values)._replace(error=jnp.zeros((), dtype))
+    else:
+        upper, wanted, astray = _far_side(domain, sums, index, cut)
+        tail = _Far.of(fixed, domain, cut, upper, centre)
+        own = jnp.stack([tail.low, tail.high, jnp.full_like(tail.low, tail.end.anchor)])
+        nodes = rule(*jnp.concatenate([panels, own], 1))
+        # A tail that runs into a cut moves with it, as it does with x.
+        edge = (
+            x
+            if domain.lower is None
+            else jnp.where(upper, domain.upper, domain.lower).astype(dtype)
         )
-        if domain.lower is not None:
-            edge = jnp.where(outer, domain.upper, domain.lower).astype(dtype)
-            movers, moving = (
-                jnp.stack([x, edge]),
-                jnp.append(moving, wanted & tail.stops & domain.inside(edge)),
-            )
-    middles, widths = domain.sliver(movers, moving, centre)
-    nodes = jax.vmap(lambda *a: panel.nodes(*a, discrete))(low, high, anchors)
-    idle = (jnp.arange(len(low)) >= 2) & ~wanted if far else jnp.zeros(2, bool)
-    points = jnp.concatenate(
-        [trees.where(~idle, nodes.x, centre[None, None]).ravel(), others, middles]
-    )
-    values, sizes = panel.evaluate(f, points)
-    at_nodes, at_others, at_middles = jnp.split(values, [nodes.x.size, nodes.x.size + len(others)])
-    at_nodes = at_nodes.reshape(nodes.x.shape)
-
-    parts = panel.scaled(at_nodes[:2] + nodes.log_scale[:2], nodes.weight[:2], sums.log_total)
-    sides = beside + parts.sum(1)
-    upper = sides[1] < sides[0]
-    share = jnp.maximum(jnp.where(upper, sides[1], sides[0]), 0)
-    small, error, better = log_ratio(share, 1), jnp.zeros((), dtype), jnp.asarray(False)
-    if far:
-        error = jnp.where(
-            astray, jnp.inf, (jnp.where(upper, doubt[1], doubt[0]) + _LEAST**2) / share
+        follows = wanted & tail.stops & domain.inside(edge) & (domain.lower is not None)
+        middles, widths = domain.sliver(
+            jnp.stack([x, edge]), jnp.stack([jnp.asarray(True), follows]), centre
         )
-        rest: Any = jax.tree.map(
-            lambda a: a[2:], (nodes, at_nodes, sizes[: nodes.x.size].reshape(nodes.x.shape))
+        points = trees.where((jnp.arange(len(nodes.x)) < 2) | wanted, nodes.x, centre[None, None])
+        (values, at_middles, at_end), sizes = _evaluate(
+            f, points, middles, jnp.where(wanted, tail.end.points, centre)
         )
-        other, other_error = tail.log_mass(*rest, at_others, discrete)
+        rest = jax.tree.map(lambda a: a[2:], (nodes, values, sizes))
+        log, error = tail.log_mass(rest[0], rest[1], rest[2], at_end, domain.discrete)
         # So far out that floats cannot follow the fall, the first slope tells all they can hold.
         steep = at_middles[0] + jnp.log(abs(cut - tail.end.anchor) / tail.slope)
-        sure = other_error < 1
-        other, other_error = jnp.where(sure, other, steep), jnp.where(sure, other_error, 1)
-        better = wanted & (other_error < error) & (astray | (outer == upper))
-        small = jnp.where(better, other - sums.log_total, small)
-        upper, error = jnp.where(better, outer, upper), jnp.where(better, other_error, error)
+        other = _Side(upper, jnp.where(error < 1, log, steep) - sums.log_total, jnp.fmin(error, 1))
+        side = _near(sums, index, nodes, values)
+        better = astray | wanted & (other.error < side.error) & (upper == side.upper)
+        side = trees.where(better, other, side)
+        widths *= jnp.stack([jnp.ones((), dtype), -better.astype(dtype)])
+    upper, small, error = side
     some = small > -jnp.inf
-    if not discrete:
-        signs = jnp.where(upper, -1, 1).astype(dtype) * jnp.where(
-            jnp.arange(len(movers)) == 0, 1, -better.astype(dtype)
-        )
-        swept = panel.scaled(
-            at_middles, signs * widths, jnp.where(some, small, jnp.inf) + sums.log_total
-        )
-        small += jnp.log1p(swept.sum())
+    if not domain.discrete:
+        whole = jnp.where(some, small, jnp.inf) + sums.log_total
+        small += jnp.log1p(panel.scaled(at_middles, jnp.where(upper, -widths, widths), whole).sum())
     small = jnp.where(some, jnp.minimum(small, 0), -jnp.inf)
     small = spoiled(sums.sound & (error <= slack(dtype) * jnp.maximum(-small, 1)), small)
-    return jnp.where(upper, log1mexp(small), small), jnp.where(upper, small, log1mexp(small))
+    return both_tails(small, ~upper)

@@ -93,7 +93,7 @@ class Set(abc.ABC):
         """The set with `dim` settled."""
         return self
 
-    def split(self, x: Array) -> Tree:
+    def split(self, x: Array, nested: bool = True) -> Tree:
         """Values as users and declarations hold them. Only a `Product` has more than one part."""
         return x
 

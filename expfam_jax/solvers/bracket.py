@@ -16,7 +16,7 @@ class _State(NamedTuple):
     low: Array
     high: Array
     running: Array
-    count: Array
+    steps: Array
 
 
 def advance(x: Array, step: Array, low: Array, high: Array) -> Array:
@@ -86,16 +86,16 @@ def reach(
         new = jnp.where(
             settled,
             jnp.where(jnp.isnan(new), x, new),
-            within(new, low, high, state.count < _NEWTON_STEPS),
+            within(new, low, high, state.steps < _NEWTON_STEPS),
         )
         new = jnp.where(failed, jnp.nan, jnp.where(closed & ~settled, high, new))
-        return _State(new, low, high, ~(settled | closed | failed), state.count + 1)
+        return _State(new, low, high, ~(settled | closed | failed), state.steps + 1)
 
     low, high = ends
     running = after(low, 1) < high
     first = jnp.where(running, within(start, low, high, running), high)
     last = lax.while_loop(
-        lambda state: state.running & (state.count < _MAX_STEPS),
+        lambda state: state.running & (state.steps < _MAX_STEPS),
         iterate,
         _State(first, low, high, running, jnp.int32(0)),
     )

@@ -65,7 +65,7 @@ class Bijection(NamedTuple):
             return sets.Integers(*ends)
         low, high = support.closed[::order]
         return sets.Interval(
-            *ends, (low and not is_infinite(ends[0]), high and not is_infinite(ends[1]))
+            ends[0], ends[1], (low and not is_infinite(ends[0]), high and not is_infinite(ends[1]))
         )
 
     def log_volume(self, y: Array, outline: Set) -> Array | float:
