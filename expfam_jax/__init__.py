@@ -13,8 +13,14 @@ from expfam_jax.core.product import product
 from expfam_jax.families.counts import geometric, negative_binomial, poisson
 from expfam_jax.families.directional import von_mises, von_mises_fisher
 from expfam_jax.families.exponential import exponential, laplace, pareto, weibull
+from expfam_jax.families.factorials import (
+    conway_maxwell_poisson,
+    fisher_noncentral_hypergeometric,
+    hypergeometric,
+)
 from expfam_jax.families.finite import bernoulli, binomial, categorical, multinomial
 from expfam_jax.families.gamma import chi_squared, gamma
+from expfam_jax.families.generalized_inverse_gaussian import generalized_inverse_gaussian
 from expfam_jax.families.independent_normal import diagonal_normal, isotropic_normal
 from expfam_jax.families.inverse_gaussian import inverse_gaussian
 from expfam_jax.families.logarithmic_series import logarithmic_series
@@ -57,14 +63,18 @@ __all__ = [
     "chi",
     "chi_squared",
     "continuous_bernoulli",
+    "conway_maxwell_poisson",
     "diagonal_normal",
     "dirichlet",
     "discrete_uniform",
     "exponential",
+    "fisher_noncentral_hypergeometric",
     "fit",
     "gamma",
+    "generalized_inverse_gaussian",
     "geometric",
     "half_normal",
+    "hypergeometric",
     "inverse_gamma",
     "inverse_gaussian",
     "inverse_wishart",
