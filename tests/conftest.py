@@ -84,7 +84,10 @@ def x64():
 
 @pytest.fixture
 def unoptimized(request):
-    """Compile a third faster, without LLVM's optimisations. Not for tests of rounding."""
+    """Compile in a half to a third of the time, without LLVM's optimisations.
+
+    That changes the last bit of some results, by leaving multiplications and additions unfused.
+    """
     name = "jax_disable_most_optimizations"
     before = jax.config.values[name]
     jax.config.update(name, not request.config.getoption("exhaustive", False))

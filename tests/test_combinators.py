@@ -12,6 +12,7 @@ import expfam_jax as ef
 from . import declared
 from .accuracy import close
 
+pytestmark = pytest.mark.usefixtures("unoptimized")
 KEY = jax.random.key(0)
 
 

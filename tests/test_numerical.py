@@ -17,6 +17,8 @@ import expfam_jax as ef
 from . import declared
 from .accuracy import TOLERANCE, close
 
+pytestmark = pytest.mark.usefixtures("unoptimized")
+
 
 def tilted(name, support, *statistics):
     return ef.Family(

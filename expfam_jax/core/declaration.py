@@ -17,7 +17,7 @@ from expfam_jax.sets import Set
 from expfam_jax.trees import Params, Shape
 
 Function = Callable[..., Any]
-_RESERVED = frozenset({"dim", "pivot", "alone", "origin", "centre", "spread", "largest", "middle"})
+_RESERVED = frozenset({"dim", "pivot", "alone", "origin", "centre", "spread", "largest"})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +46,9 @@ class Form:
     Attributes:
         pivot: The pivot for a member, from its parameters. It may ask for `alone`, with default
             False, which is true when the pivot need not serve any other member.
+        at_pivot: `(η, A)` for a member about its own pivot, taken `alone`, where they simplify. An
+            entry of η that is then 0 may be None. A log-density takes its derivatives through the
+            pivot too, so T must be finite on the support, or the pivot under `stop_gradient`.
         data_pivot: The pivot for a dataset, needed when `statistics` reads one. It may ask for the
             `centre` (mean), `spread` (mean absolute deviation) and `largest` of the data.
         coordinates: What those three describe, as a function of x. By default x itself.
@@ -62,6 +65,7 @@ class Form:
     log_base: Function | None = None
     log_partition: Function | None = None
     pivot: Function | None = None
+    at_pivot: Function | None = None
     data_pivot: Function | None = None
     coordinates: Function | None = None
     from_plain: Function | None = None
@@ -230,4 +234,6 @@ def complete(form: Form | None, plain: Form) -> Form:
     """The form, with the plain functions in place of those that it leaves out."""
     if form is None:
         return plain
+    if form.natural or form.log_partition or form.pivot:
+        plain = dataclasses.replace(plain, at_pivot=None)
     return dataclasses.replace(plain, **{k: v for k, v in vars(form).items() if v is not None})

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from expfam_jax import statistics, trees
 from expfam_jax.core.affine import reader
-from expfam_jax.core.member import Member
+from expfam_jax.core.member import MIDDLE, Member
 from expfam_jax.integrals import table
 from expfam_jax.integrals.rule import Rule
 from expfam_jax.sets import Circle
@@ -46,9 +46,9 @@ def centred(member: Member) -> Member:
     if not isinstance(member.declaration.outline, Circle):
         return member
     if member.form.pivot and jnp.shape(middle := member.call(member.form.pivot)) == ():
-        return member.at({"middle": middle})
+        return member.at({MIDDLE: middle})
     cos, sin = member.rule(member.natural()).expect(lambda x: jnp.stack([jnp.cos(x), jnp.sin(x)]))
-    return member.at({"middle": jnp.arctan2(sin, cos)})
+    return member.at({MIDDLE: jnp.arctan2(sin, cos)})
 
 
 def rule(member: Member) -> Rule:

@@ -1,6 +1,7 @@
 """The members of a family that have a given η, or a given E[T]."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 
 import jax
@@ -27,7 +28,9 @@ def over_batch(
     leaves = jax.tree.leaves(target)
     dtype = float_type(*leaves, *given.values())
     # A vector of T is as long as the family's vectors or, in minimal coordinates, one shorter.
-    lengths = {n + more for leaf in leaves for n in leaf.shape[-1:] for more in (0, 1)} - {0}
+    # It may also be the triangle of one of its matrices.
+    last = [n for leaf in leaves for n in leaf.shape[-1:]]
+    lengths = {size for n in last for size in (n, n + 1, math.isqrt(2 * n))} - {0}
     for size in [dim] if dim or not declaration.needs_dim else sorted(lengths):
         blank = Member.blank(declaration, dtype, size)
         shapes = blank.shapes()

@@ -20,6 +20,9 @@ from expfam_jax.solvers.linalg import Linear
 from expfam_jax.solvers.scoring import Chart, Local
 from expfam_jax.trees import Params, Shape, Tree
 
+# No declared function can ask for this name, so it takes none from a parameter.
+MIDDLE = "middle of the circle"
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -139,7 +142,10 @@ class Member:
         return self.call(self.form.statistics, self.declaration.outline.split(x))
 
     def log_base(self, x: Array) -> Array:
-        return jnp.sum(self.call(self.form.log_base, self.declaration.outline.split(x)))
+        return jnp.sum(self.base_terms(x))
+
+    def base_terms(self, x: Array) -> Array:
+        return self.call(self.form.log_base, self.declaration.outline.split(x))
 
     def log_partition(self, eta: Tree) -> Array:
         if self.form.log_partition:
@@ -163,10 +169,10 @@ class Member:
         return function
 
     def domain(self) -> Domain:
-        """The range of a scalar X. A circle is cut opposite the value `middle`, or else at ±π."""
+        """The range of a scalar X. A circle is cut opposite the value `MIDDLE`, or else at ±π."""
         support = self.support()
         if isinstance(support, Circle):
-            middle = self.values.get("middle", 0.0)
+            middle = self.values.get(MIDDLE, 0.0)
             support = Interval(middle - math.pi, middle + math.pi)
         return Domain.of(support, self.dtype)
 

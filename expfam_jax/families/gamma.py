@@ -11,6 +11,7 @@ from expfam_jax.core.declaration import Affine, Form, Spelling
 from expfam_jax.core.family import Family
 from expfam_jax.special import (
     deviance,
+    log1mexp,
     log1pmx,
     log_gamma,
     log_gamma_remainder,
@@ -83,6 +84,14 @@ def _guess(t: Tree, pivot: Array, shape: Array | None = None, rate: Array | None
     return {"shape": shape, "rate": shape / (pivot * (1 + t[1]))}
 
 
+def gamma_tails(shape: Array | float, y: Array, log_y: Array) -> Pair:
+    """The standard gamma's. Long before y underflows, the lower one is a power of it."""
+    small = log_y < -40
+    lower, upper = log_gamma_tails(shape, jnp.where(small, math.exp(-40), y))
+    power = jnp.where(small, lower + shape * (log_y + 40), -1)
+    return jnp.where(small, power, lower), jnp.where(small, log1mexp(power), upper)
+
+
 gamma = Family(
     name="gamma",
     params={"shape": sets.positive, "rate": sets.positive},
@@ -109,7 +118,7 @@ gamma = Family(
     guess=_guess,
     affine=_AFFINE,
     sampler=lambda key, shape, rate: random.gamma(key, shape) / rate,
-    log_tails=lambda x, shape, rate: log_gamma_tails(shape, rate * x),
+    log_tails=lambda x, shape, rate: gamma_tails(shape, rate * x, jnp.log(rate) + jnp.log(x)),
 )
 """Density ∝ x^(shape − 1) exp(−rate · x). Also takes `scale`, which is 1 / rate."""
 
@@ -142,6 +151,6 @@ chi_squared = Family(
     guess=lambda t, pivot: {"df": 2 * _guess_shape(t, pivot / 2)},
     affine=_AFFINE,
     sampler=lambda key, df: 2 * random.gamma(key, df / 2),
-    log_tails=lambda x, df: log_gamma_tails(df / 2, x / 2),
+    log_tails=lambda x, df: gamma_tails(df / 2, x / 2, jnp.log(x) - math.log(2)),
 )
 """The sum of the squares of `df` standard normals."""

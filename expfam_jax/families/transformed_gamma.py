@@ -11,13 +11,11 @@ from expfam_jax import random, sets
 from expfam_jax.core.declaration import Affine, Form
 from expfam_jax.core.family import Family
 from expfam_jax.families.exponential import standard_quantile, standard_tails
-from expfam_jax.families.gamma import Pair, chi_squared, gamma
+from expfam_jax.families.gamma import Pair, chi_squared, gamma, gamma_tails
 from expfam_jax.special import (
     divide,
-    log1mexp,
     log1pmx,
     log_gamma,
-    log_gamma_tails,
     log_ratio,
     normal_quantile,
 )
@@ -28,14 +26,6 @@ _LOG_2 = math.log(2)
 
 def _log_gamma_variable(t: Tree, pivot: Array) -> Array:
     return t[0] + t[1] + jnp.log(pivot)
-
-
-def _tails(shape: Array | float, y: Array, log_y: Array) -> Pair:
-    """The standard gamma's. Long before y underflows, the lower one is a power of it."""
-    small = log_y < -40
-    lower, upper = log_gamma_tails(shape, jnp.where(small, math.exp(-40), y))
-    power = jnp.where(small, lower + shape * (log_y + 40), -1)
-    return jnp.where(small, power, lower), jnp.where(small, log1mexp(power), upper)
 
 
 def _reciprocal_statistics(x: Array, pivot: Array) -> Tree:
@@ -55,7 +45,9 @@ inverse_gamma = gamma.transformed(
     affine=Affine(
         log_x=lambda t, pivot: -_log_gamma_variable(t, pivot), log_base=_log_gamma_variable
     ),
-    log_tails=lambda x, shape, scale: _tails(shape, divide(scale, x), log_ratio(scale, x))[::-1],
+    log_tails=lambda x, shape, scale: gamma_tails(shape, divide(scale, x), log_ratio(scale, x))[
+        ::-1
+    ],
 )
 """Density ∝ x^(−shape − 1) exp(−scale / x): the reciprocal of a gamma whose rate is `scale`."""
 
@@ -67,7 +59,7 @@ def _chi_statistics(x: Array, pivot: Array) -> Tree:
 
 
 def _chi_tails(x: Array, df: Array | float, scale: Array | float = 1) -> Pair:
-    return _tails(df / 2, divide(x, scale) ** 2 / 2, 2 * log_ratio(x, scale) - _LOG_2)
+    return gamma_tails(df / 2, divide(x, scale) ** 2 / 2, 2 * log_ratio(x, scale) - _LOG_2)
 
 
 chi = chi_squared.transformed(

@@ -20,7 +20,7 @@ class Rule(NamedTuple):
     """Points, the log integrand at each, and the share of the integral that each stands for.
 
     With a table, the points are those of its panels and then one more row: the points of the ends,
-    and last a sliver at each cut.
+    the table's outpost, and last a sliver at each cut.
     """
 
     x: Array
@@ -98,10 +98,10 @@ class Rule(NamedTuple):
         before = np.arange(x.size)
         before[x.size - ORDER :][:count] += count
         return cls(
-            domain.push(x).ravel(),
+            domain.push(x).ravel().at[-3].set(table.outpost[0]),
             values.ravel(),
             mass,
-            lax.stop_gradient(logs + jnp.log(abs(weight)) - total),
+            lax.stop_gradient((logs + jnp.log(abs(weight))).at[-3].set(table.outpost[1]) - total),
             error,
             jnp.asarray(before),
             total,

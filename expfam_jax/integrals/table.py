@@ -51,6 +51,9 @@ class Table(NamedTuple):
     panels: Panels
     lost: Array
     centre: Array  # a point in the first panel
+    outpost: (
+        Array  # where the panels of no use add most to the mean of |x|, and their log mass there
+    )
 
 
 def _examined(f: Integrand, domain: Domain, low: Array, high: Array, anchor: Array) -> Array:
@@ -115,9 +118,14 @@ def search(f: Integrand, domain: Domain) -> Table:
     order = lax.top_k(rank, min(count + 1, len(rank)))[1]
     panels = Panels(*stacked[:, order[:count]])
     lost = bound[order[-1]] + math.log(len(rank)) if len(order) > count else -jnp.inf
+    every, inner = Panels(*stacked), jnp.minimum(abs(stacked[0]), abs(stacked[1]))
+    idle = (every.usable == 0) | ((rank <= rank[order[-1]]) & (len(order) > count))
+    moment = jnp.where(idle & (inner > 0), bound + jnp.log(inner), -jnp.inf)
+    outpost = jnp.stack([jnp.sign(every.low) * inner, jnp.where(idle, bound, -jnp.inf)])
     centre = panels.low[0] / 2 + panels.high[0] / 2
     return Table(
         panels._replace(usable=(panels.usable > 0) & (panels.bound > -jnp.inf)),
         jnp.asarray(lost, dtype),
         jnp.floor(centre) if domain.discrete else centre,
+        outpost[:, panel.last(moment == moment.max())],
     )

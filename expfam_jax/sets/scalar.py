@@ -21,10 +21,8 @@ def is_infinite(bound: Any) -> bool:
 def beside(x: Array, side: int) -> Array:
     """The nearest float above x (1) or below it (−1), passing over those too small to be normal."""
     x = lax.stop_gradient(x)
-    step = side * (jnp.nextafter(x, side * jnp.inf) - x)
-    return x + side * jnp.where(
-        step > 0, step, jnp.finfo(x.dtype).tiny + jnp.finfo(x.dtype).eps * abs(x)
-    )
+    limits, step = jnp.finfo(x.dtype), side * (jnp.nextafter(x, side * jnp.inf) - x)
+    return x + side * jnp.where(step >= limits.tiny, step, limits.tiny + limits.eps * abs(x))
 
 
 @dataclass(frozen=True)

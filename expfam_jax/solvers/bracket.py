@@ -52,7 +52,7 @@ def reach(
         ends: Those of the support. For integers the first is one below the least.
     """
     eps, logs = jnp.finfo(p.dtype).eps, (jnp.log(p), jnp.log(q))
-    # A cdf's own value must lead back to its integer, although it has been rounded.
+    # A cdf's own value must lead back to its integer although it is rounded, and no further.
     fuzz = 16 * eps * (1 - jnp.minimum(*logs)) + jnp.where(p > q, eps / 4 / q, 0)
 
     def after(x: Array, side: int) -> Array:
@@ -75,17 +75,20 @@ def reach(
         miss = (below - logs[0]) - (above - logs[1])
         reached = miss >= 0
         if discrete:
-            reached = jnp.where(p > q, above <= logs[1] + fuzz, below >= logs[0] - fuzz)
+            room = jnp.fmin(fuzz, jnp.exp(log_density - jnp.where(p > q, above, below)) / 2)
+            reached = jnp.where(p > q, above <= logs[1] + room, below >= logs[0] - room)
         low, high = jnp.where(reached, state.low, x), jnp.where(reached, x, state.high)
         # On the logit of the cdf, a tail is nearly straight in x or in the distance's logarithm.
-        new = advance(x, -miss * jnp.exp(below + above - log_density), *ends)
-        settled = jnp.asarray(False)
+        step = -jnp.sign(miss) * jnp.exp(jnp.log(abs(miss)) + below + above - log_density)
+        new, settled = advance(x, step, *ends), jnp.asarray(False)
         if not discrete:
-            settled = (abs(miss) < eps**0.6) | (abs(new - x) <= eps * abs(x)) & (abs(miss) < 1)
+            # The last step is taken too, and leaves about its own square.
+            short = (abs(step) <= eps**0.4 * abs(x)) | (state.steps > _NEWTON_STEPS // 3)
+            settled = (abs(miss) < eps**0.6) & short | (abs(step) <= eps * abs(x)) & (abs(miss) < 1)
         closed, failed = after(low, 1) >= high, jnp.isnan(below + above)
         new = jnp.where(
             settled,
-            jnp.where(jnp.isnan(new), x, new),
+            jnp.where(jnp.isfinite(new), new, x),
             within(new, low, high, state.steps < _NEWTON_STEPS),
         )
         new = jnp.where(failed, jnp.nan, jnp.where(closed & ~settled, high, new))

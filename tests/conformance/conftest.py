@@ -11,7 +11,9 @@ import pytest
 import expfam_jax as ef
 
 from ..oracles import ORACLES
+from .shared import NUMERICAL
 
+INTEGRATED = *NUMERICAL, "von_mises", "logarithmic_series"
 PRECISIONS = {"f32": np.float32, "f64": np.float64}
 
 
@@ -39,6 +41,14 @@ def pytest_collection_modifyitems(config, items):
     if not config.getoption("exhaustive", False):
         config.hook.pytest_deselected(items=[item for item in items if not _wanted(item)])
         items[:] = filter(_wanted, items)
+
+
+@pytest.fixture(autouse=True)
+def _quick_compilation(request):
+    """Rounding is tested in optimised code where it is tightest: in float32, with a declared A."""
+    params = request.node.callspec.params if hasattr(request.node, "callspec") else {}
+    if params.get("dtype") is np.float64 or params.get("name") in INTEGRATED:
+        request.getfixturevalue("unoptimized")
 
 
 @pytest.fixture
