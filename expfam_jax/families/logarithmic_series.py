@@ -7,7 +7,7 @@ from jax import Array
 from expfam_jax import random, sets
 from expfam_jax.core.declaration import Affine, Form, Spelling
 from expfam_jax.core.family import Family
-from expfam_jax.special import expm1, log, log1mexp, log_exprel, softplus
+from expfam_jax.special import expm1, log, log1mexp, log_exprel, sigmoid, softplus
 from expfam_jax.trees import Params
 
 
@@ -35,7 +35,7 @@ logarithmic_series = Family(
         "odds": Spelling(
             of="prob",
             set=sets.nonnegative,
-            to=lambda odds: odds / (1 + odds),
+            to=lambda odds: sigmoid(log(odds)),
             back=lambda prob: prob / (1 - prob),
             wide=True,
         )

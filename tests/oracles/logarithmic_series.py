@@ -15,7 +15,7 @@ def _total(prob):
 
 
 def _mean(prob):
-    return prob / (1 - prob) / _total(prob)
+    return prob / (1 - prob) / _total(prob) if prob else 1
 
 
 def _variance(prob):
