@@ -186,8 +186,8 @@ def _grid(member: Member) -> tuple[Array, Array]:
             f"most {max(_POINTS)}, or a few more if the density is normal in some of them"
         )
     lines = [
-        np.array([[0.0, 1.0]]) if k in normal else _line(_Axis(a), points)
-        for k, a in enumerate(axes)
+        np.array([[0.0, 1.0]]) if k in normal else _line(a, points)
+        for k, a in enumerate(axes.tolist())
     ]
     nodes = np.stack([a.ravel() for a in np.meshgrid(*(line[:, 0] for line in lines))], 1)
     cells = math.prod(np.meshgrid(*(line[:, 1] for line in lines)), start=np.ones(())).ravel()
