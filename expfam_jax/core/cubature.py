@@ -70,7 +70,7 @@ def _axes(part: sets.Set, dim: int) -> list[_Axis]:
     ] * count
 
 
-def _line(axis: _Axis, points: int) -> np.ndarray:
+def _line(axis: int, points: int) -> np.ndarray:
     """The pairs of a node and its weight along one axis of the grid."""
     if axis == _Axis.SIDE:
         return np.array([[1.0, 1.0], [-1.0, 1.0]])
