@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from expfam_jax import trees
+from expfam_jax.special.elementary import is_finite
 from expfam_jax.trees import Tree
 
 
@@ -125,14 +126,29 @@ def spoiled(bad: Array, statistic: Any) -> Any:
     return trees.where(~bad, statistic, np.nan)
 
 
-def inner(eta: Tree, t: Tree) -> Array:
-    """η·T, where 0 · ∞ is 0 and an infinite term has no derivative."""
+def products(eta: Tree, t: Tree) -> Tree:
+    """The terms of η·T, where None and 0 · ∞ are 0, and an infinite term has no derivative."""
 
-    def term(a: Array, b: Any) -> Array:
+    def term(a: Array | None, b: Any) -> Array | None:
+        if a is None:
+            return None
         if is_compact(b):
             return b.dot(a)
-        finite = jnp.isfinite(a) & jnp.isfinite(b)
-        limit = lax.stop_gradient(jnp.where(finite | (a == 0) | (b == 0), 0, a * b))
-        return jnp.sum(jnp.where(finite, a, 0) * jnp.where(finite, b, 0) + limit)
+        finite = is_finite(a) & is_finite(b)
+        limit = lax.stop_gradient(jnp.where((a == 0) | (b == 0), 0, a * b))
+        return jnp.where(finite, jnp.where(finite, a, 0) * jnp.where(finite, b, 0), limit)
 
-    return trees.add(*jax.tree.leaves(jax.tree.map(term, eta, t)))
+    return jax.tree.map(term, eta, t, is_leaf=lambda a: a is None)
+
+
+def total(terms: Tree) -> Array:
+    """The sum of every entry. Leaves of one shape share a reduction, which is what costs."""
+    alike: dict[trees.Shape, list[Array]] = {}
+    for leaf in jax.tree.leaves(terms):
+        alike.setdefault(leaf.shape, []).append(leaf)
+    return trees.add(*(jnp.sum(trees.add(*leaves)) for leaves in alike.values()))
+
+
+def inner(eta: Tree, t: Tree) -> Array:
+    """η·T, the sum of the `products`."""
+    return total(products(eta, t))

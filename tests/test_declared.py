@@ -190,6 +190,8 @@ def test_check_accepts_the_maxwell():
         ({"parameters": lambda eta: {"scale": -eta}}, "parameters hook"),
         ({"affine": ef.Affine(x=lambda t: t)}, "affine.x"),
         ({"stable": ef.Form(log_base=lambda x: 0.0)}, "stable form"),
+        ({"stable": ef.Form(at_pivot=lambda: (-0.5, 0))}, "at_pivot gives another η"),
+        ({"stable": ef.Form(at_pivot=lambda scale: (-0.5 / scale**2, 0))}, "another A"),
         ({"stable": ef.Form(screens=True)}, "screens"),
         ({"log_tails": lambda x: (jnp.log(-jnp.expm1(-x)), -x)}, "log_tails"),
         ({"sampler": lambda key, scale: jax.random.rayleigh(key, scale)}, "another distribution"),

@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from expfam_jax import random, trees
 from expfam_jax.arrays import is_traced
-from expfam_jax.core import derive, sampling, tails
+from expfam_jax.core import blocks, density, derive, sampling, tails
 from expfam_jax.core.member import Member
 from expfam_jax.integrals import table
 from expfam_jax.trees import Params, Shape, Tree
@@ -31,13 +31,20 @@ def _checked(function: Callable[..., Tree], blank: Member, values: Params, *rest
 
 
 def _map(
-    one: Callable, blank: Member, costly: bool, shared: Tree, x: Array | None = None, ndim: int = 0
+    one: Callable,
+    blank: Member,
+    costly: bool,
+    shared: Tree,
+    x: Array | None = None,
+    ndim: int = 0,
+    scalar: bool = False,
 ) -> Tree:
     """`one(shared)` or `one(shared, x)`. Where each is `costly`, an integral, it goes in blocks."""
     ndims = [blank.declaration.ndims(values) for values in shared]
     if not costly:
         extra = () if x is None else (x,)
-        return trees.broadcast_map(one, (*shared, *extra), (*ndims, *(ndim for _ in extra)))
+        mapping = blocks.scalar_map if scalar else trees.broadcast_map
+        return mapping(one, (*shared, *extra), (*ndims, *(ndim for _ in extra)))
     return trees.broadcast_blocks(
         lambda values, point: one(*values) if x is None else one(*values, point),
         shared,
@@ -83,7 +90,7 @@ def at_points(function: Callable, d: Distribution, x: Array, **options: Any) -> 
         if function in tails.FUNCTIONS
         else blank.declaration.numerical
     )
-    return _map(one, blank, costly, (values,), x, len(event))
+    return _map(one, blank, costly, (values,), x, len(event), function is density.log_prob)
 
 
 @partial(jax.jit, static_argnums=2)
@@ -126,13 +133,13 @@ def of_pairs(function: Callable, p: Distribution, q: Distribution) -> tuple[Tree
     trees.broadcast_shapes({"self": p.batch_shape, "other": q.batch_shape})
     blank = p.blank(*q.values().values())
 
-    def one(a: Params, b: Params) -> tuple[Tree, dict[str, Array]]:
-        same = {n: jnp.all(blank.at(a)[n] == blank.at(b)[n]) for n in blank.declaration.structural}
-        valid = trees.every([blank.at(a).valid(), blank.at(b).valid(), *same.values()])
-        return trees.where(
-            valid, function(*map(blank.at, trees.guard(valid, (a, b)))), np.nan
-        ), same
+    def same(a: Params, b: Params) -> dict[str, Array]:
+        return {n: jnp.all(blank.at(a)[n] == blank.at(b)[n]) for n in blank.declaration.structural}
+
+    def one(a: Params, b: Params) -> Tree:
+        valid = trees.every([blank.at(a).valid(), blank.at(b).valid(), *same(a, b).values()])
+        return trees.where(valid, function(*map(blank.at, trees.guard(valid, (a, b)))), np.nan)
 
     both = trees.cast((p.values(), q.values()), blank.dtype)
-    value, same = _map(one, blank, blank.declaration.numerical, both)
-    return value, jax.tree.map(jnp.all, same)
+    value = _map(one, blank, blank.declaration.numerical, both, scalar=function is density.kl)
+    return value, jax.tree.map(jnp.all, _map(same, blank, False, both))

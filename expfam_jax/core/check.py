@@ -101,6 +101,11 @@ def _claims(member: Member) -> Iterator[Claim]:
     for name, spelling in declaration.spellings.items():
         back = member.at({name: member[name]})[spelling.of]
         yield f"the spelling {name!r} does not convert back", back, member[spelling.of]
+    if declaration.stable.at_pivot:
+        pivot, eta, log_partition = density.constants(member)
+        full = (own := member.stable(pivot)).natural()
+        yield "at_pivot gives another η", density.filled(eta, full), full
+        yield "at_pivot gives another A", log_partition, own.log_partition(full)
     miss = expect(lambda x: abs(density.log_prob(member, x) - member.log_density(x)))
     yield "the stable form is another density", miss, 0
     if declaration.stable.screens:

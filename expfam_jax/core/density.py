@@ -7,7 +7,9 @@ from jax import Array, lax
 
 from expfam_jax import statistics, trees
 from expfam_jax.core.affine import reader
+from expfam_jax.core.declaration import arguments
 from expfam_jax.core.member import Member
+from expfam_jax.special import elementary
 from expfam_jax.trees import Params, Tree
 
 _HUGE = 2.0**100
@@ -16,11 +18,20 @@ _HUGE = 2.0**100
 def constants(member: Member) -> tuple[Tree, Tree, Array]:
     """The part of `log_prob` that does not depend on x: the pivot, η and A."""
     member = member.stable()
+    if member.form.at_pivot:
+        pivot = member.form.pivot and member.at({"alone": True}).call(member.form.pivot)
+        eta, log_partition = member.at({"pivot": pivot}).call(member.form.at_pivot)
+        return pivot, eta, log_partition
     eta = member.natural()
     if member.rough:
         # At η = +inf, as for a certain success, η·T and A must be finite to cancel.
         eta = jax.tree.map(lambda a: jnp.where(a == jnp.inf, _HUGE, a), eta)
     return member["pivot"], eta, member.log_partition(eta)
+
+
+def filled(simple: Tree, eta: Tree) -> Tree:
+    """The η that `at_pivot` gives, with the shapes and the derivatives of the form's own `eta`."""
+    return jax.tree.map(lambda a, b: elementary.known(0.0 if b is None else b, a), eta, simple)
 
 
 def log_prob(member: Member, x: Array, known: tuple[Tree, Tree, Array] | None = None) -> Array:
@@ -29,25 +40,28 @@ def log_prob(member: Member, x: Array, known: tuple[Tree, Tree, Array] | None = 
         values = member.support().split(x, nested=False)
         return trees.add(*(log_prob(part, values[name]) for name, part in parts.items()))
     pivot, eta, log_partition = known or constants(member)
-    member, known_eta = member.stable(pivot), eta
-    support = member.support()
-    inside = support.contains(x)
+    member, known_eta = member.stable(pivot).at({"pivot": pivot}), eta
+    support, missing = member.support(), jnp.isnan(x).any()
+    inside, moves = support.contains(x), member.form.at_pivot and member.form.pivot
     at_x = member.at(trees.guard(inside, member.params()))
     x, eta = trees.guard(inside, (x, eta))
-    t, log_base = at_x.statistics(x), at_x.log_base(x)
-    if not support.discrete and (read := reader(member, "log_base")):
+    if moves:
+        # Guarding the pivot instead would repeat its work, such as a factorisation, for every x.
+        x = jnp.where(inside, x, lax.stop_gradient(support.origin(member.dim or 0, member.dtype)))
+    t, log_base = at_x.statistics(x), at_x.base_terms(x)
+    read = None if support.discrete or moves else reader(member, "log_base")
+    if read and any(trees.reads(read, eta)):
         # On an edge T and log h are both infinite, and only their joint coefficient has a limit.
-        edge = ~jnp.isfinite(log_base)
+        edge = ~elementary.is_finite(log_base.sum())
         constant, slope = jax.value_and_grad(read)(trees.zeros_like(eta))
-        if any(trees.reads(read, eta)):
-            eta = trees.add(eta, trees.where(edge, slope, 0))
-            log_base = jnp.where(edge, constant, log_base)
-    value = statistics.inner(eta, t) - log_partition + log_base
+        eta = trees.add(eta, trees.where(edge, slope, 0))
+        log_base = jnp.where(edge, constant, log_base.sum())
+    value = statistics.total((statistics.products(eta, t), -log_partition, log_base))
     if member.rough:
         value = jnp.where(
             (trees.largest(known_eta) == _HUGE) & (value < -_HUGE / 2), -jnp.inf, value
         )
-    return jnp.where(inside, value, jnp.where(jnp.isnan(x).any(), jnp.nan, -jnp.inf))
+    return jnp.where(inside, value, jnp.where(missing, jnp.nan, -jnp.inf))
 
 
 def kl(p: Member, q: Member) -> Array:
@@ -56,8 +70,16 @@ def kl(p: Member, q: Member) -> Array:
         return trees.add(*map(kl, p.parts().values(), q.parts().values()))
     p = p.stable()
     eta_p, eta_q = p.natural(), q.stable(p["pivot"]).natural()
+    # A pivot that must serve q too may not be the one that `at_pivot` is about.
+    simpler = p.form.at_pivot and "alone" not in arguments(p.form.pivot or (lambda: None), 0)
+    if simpler:
+        eta_p = filled(constants(p)[1], eta_p)
     at_p, slope = jax.value_and_grad(p.log_partition)(eta_p)
-    value = p.log_partition(eta_q) - at_p - statistics.inner(trees.subtract(eta_q, eta_p), slope)
+    if simpler and not p.form.pivot:
+        rise = constants(q)[2] - constants(p)[2]
+    else:
+        rise = p.log_partition(eta_q) - at_p
+    value = rise - statistics.inner(trees.subtract(eta_q, eta_p), slope)
     if p.form.log_partition:
         value = jnp.where(jnp.isnan(value), jnp.inf, value)  # Both terms overflowed.
     # Rounding may not make it negative, and the correction may not cost it its curvature.

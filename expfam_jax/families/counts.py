@@ -1,12 +1,12 @@
 """Counts without an upper limit: Poisson, geometric and negative binomial."""
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from expfam_jax import random, sets
+from expfam_jax import random, sets, trees
 from expfam_jax.core.declaration import Affine, Form, Spelling
 from expfam_jax.core.family import Family
-from expfam_jax.families.finite import both_log_probs, log_multinomial, possible
+from expfam_jax.families.finite import log_multinomial, possible
 from expfam_jax.special import (
     expm1,
     log,
@@ -17,6 +17,8 @@ from expfam_jax.special import (
     log_poisson,
     log_ratio,
 )
+from expfam_jax.special.elementary import log_sigmoids
+from expfam_jax.trees import Tree
 
 _SUCCESS = sets.Interval(0, 1, closed=(False, True))
 
@@ -44,7 +46,7 @@ poisson = Family(
 
 
 def _log_failure(mean: Array) -> Array:
-    return both_log_probs(-log(mean))[1]
+    return log_sigmoids(-log(mean))[1]
 
 
 geometric = Family(
@@ -64,6 +66,7 @@ geometric = Family(
     statistics=lambda x: x,
     log_partition=lambda eta: -log1mexp(eta),
     parameters=lambda eta: {"mean": 1 / expm1(-eta)},
+    stable=Form(at_pivot=lambda prob, mean: (_log_failure(mean), -log_ratio(prob, 1))),
     inverse=lambda t: {"mean": t},
     affine=Affine(x=lambda t: t),
     sampler=lambda key, mean: jnp.floor(
@@ -74,12 +77,16 @@ geometric = Family(
 """The failures before the first success, which has probability `prob`. Also takes `mean`."""
 
 
-def _log_probs(size: Array, mean: Array) -> Array:
+def _log_probs(size: Array, mean: Array) -> tuple[Array, Array]:
     """The log-probabilities of success and of failure."""
-    return both_log_probs(log_ratio(size, mean))
+    return log_sigmoids(log_ratio(size, mean))
 
 
-def _log_partition(eta: tuple[Array, Array], size: Array, pivot: Array) -> Array:
+def _natural(size: Array, mean: Array, pivot: Tree) -> Tree:
+    return trees.subtract(_log_probs(size, mean), pivot)
+
+
+def _log_partition(eta: tuple[Array, Array], size: Array, pivot: Tree) -> Array:
     """−size · log(prob / its pivot). Near the pivot it is a function of log(1 − prob) alone."""
     near = eta[0] > -1
     change = -jnp.exp(pivot[1] - pivot[0]) * expm1(jnp.where(near, eta[1], 0))
@@ -110,11 +117,12 @@ negative_binomial = Family(
     log_partition=lambda eta, size: -size * log1mexp(eta),
     parameters=lambda eta, size: {"mean": size / expm1(-eta)},
     stable=Form(
-        pivot=lambda size, mean: possible(_log_probs(size, mean)),
-        natural=lambda size, mean, pivot: tuple(_log_probs(size, mean) - pivot),
+        pivot=lambda size, mean: possible(_log_probs(*lax.stop_gradient((size, mean)))),
+        natural=_natural,
+        at_pivot=lambda size, mean, pivot: (eta := _natural(size, mean, pivot), -size * eta[0]),
         statistics=lambda x: (0, x),
         log_base=lambda x, size, pivot: (
-            log_multinomial(jnp.stack([size, x]), size + x, pivot).sum() - jnp.log1p(x / size)
+            trees.add(*log_multinomial((size, x), size + x, pivot)) - jnp.log1p(x / size)
         ),
         log_partition=_log_partition,
         from_plain=lambda t: (None, (0, t), 1),

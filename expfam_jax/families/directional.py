@@ -64,6 +64,10 @@ von_mises = Family(
     parameters=lambda eta: {"loc": jnp.arctan2(eta[1], eta[0]), "concentration": jnp.hypot(*eta)},
     stable=Form(
         pivot=lambda loc: loc,
+        at_pivot=lambda concentration: (
+            (concentration, None),
+            log_bessel_i_scaled(0, concentration),
+        ),
         data_pivot=_angle_pivot,
         coordinates=lambda x: (jnp.cos(x), jnp.sin(x)),
         natural=lambda loc, concentration, pivot: (
@@ -118,6 +122,10 @@ von_mises_fisher = Family(
     parameters=lambda eta: {"direction": _unit(eta), "concentration": jnp.linalg.norm(eta)},
     stable=Form(
         pivot=lambda direction: _unit(direction),
+        at_pivot=lambda concentration, dim: (
+            (concentration, None),
+            log_bessel_i_scaled(dim / 2 - 1, concentration),
+        ),
         data_pivot=lambda centre, direction=None: _unit(centre) if direction is None else direction,
         natural=lambda direction, concentration, pivot: (
             concentration,

@@ -136,6 +136,7 @@ laplace = Family(
     # One statistic for each side makes x affine in T.
     stable=Form(
         natural=lambda scale: (divide(-1, scale),) * 2,
+        at_pivot=lambda scale: ((divide(-1, scale),) * 2, log_ratio(scale, 0.5)),
         statistics=lambda x, loc: (jnp.maximum(x - loc, 0), jnp.maximum(loc - x, 0)),
         log_partition=lambda eta: log_ratio(-eta[0] - eta[1], -eta[0]) - log_ratio(-eta[1], 1),
         from_plain=lambda t: (None, (t / 2, t / 2), 1),

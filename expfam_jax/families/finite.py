@@ -5,10 +5,11 @@ Their stable forms count every outcome, so that a probability near 1 is as exact
 
 import math
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from expfam_jax import random, sets
+from expfam_jax import random, sets, trees
 from expfam_jax.core.declaration import Affine, Form, Spelling
 from expfam_jax.core.family import Family
 from expfam_jax.special import (
@@ -22,6 +23,7 @@ from expfam_jax.special import (
     sigmoid,
     softplus,
 )
+from expfam_jax.special.elementary import Parts, log_sigmoids, log_softmax
 from expfam_jax.statistics import OneHot
 
 _LOGIT = Spelling(
@@ -34,19 +36,10 @@ _LOGIT = Spelling(
 _LOGITS = Spelling(
     of="probs",
     set=sets.logits,
-    to=lambda logits: jnp.exp(_log_probs(logits)),
+    to=lambda logits: jnp.exp(log_softmax(logits)),
     back=lambda probs: log(probs),
     wide=True,
 )
-
-
-def both_log_probs(logit: Array) -> Array:
-    return -jnp.stack([softplus(-logit), softplus(logit)])
-
-
-def _log_probs(logits: Array) -> Array:
-    shifted = logits - lax.stop_gradient(logits.max())
-    return shifted - logsumexp(shifted)
 
 
 def _against_last(logits: Array) -> Array:
@@ -59,15 +52,15 @@ def _with_last(logits: Array) -> Array:
     return jnp.append(logits, jnp.zeros(1, logits.dtype))
 
 
-def possible(log_probs: Array) -> Array:
+def possible(log_probs: Parts) -> Parts:
     """Log-probabilities that can serve as a pivot, in float32 too."""
-    return jnp.maximum(log_probs, -80)
+    return jax.tree.map(lambda part: jnp.maximum(part, -80), log_probs)
 
 
-def log_multinomial(counts: Array, trials: Array, log_probs: Array) -> Array:
+def log_multinomial(counts: Parts, trials: Array, log_probs: Parts) -> Parts:
     """One term for each outcome. Counts are independent Poissons, given their total."""
-    total = log_poisson(trials, trials)
-    return log_poisson(counts, trials * jnp.exp(log_probs)) - total / len(counts)
+    share = log_poisson(trials, trials) / len(counts)
+    return jax.tree.map(lambda x, a: log_poisson(x, trials * jnp.exp(a)) - share, counts, log_probs)
 
 
 def others(parts: Array) -> Array:
@@ -81,10 +74,7 @@ def _label_tails(x: Array, logits: Array) -> tuple[Array, Array]:
     below, floor = jnp.arange(len(logits), dtype=x.dtype) <= x, -1e30
     shifted = jnp.maximum(logits - lax.stop_gradient(logits.max()), floor)
     odds = logsumexp(jnp.where(below, shifted, floor)) - logsumexp(jnp.where(below, floor, shifted))
-    lower, upper = both_log_probs(
-        jnp.where(abs(odds) < -floor / 2, odds, lax.stop_gradient(odds) * jnp.inf)
-    )
-    return lower, upper
+    return log_sigmoids(jnp.where(abs(odds) < -floor / 2, odds, lax.stop_gradient(odds) * jnp.inf))
 
 
 bernoulli = Family(
@@ -97,15 +87,16 @@ bernoulli = Family(
     log_partition=softplus,
     parameters=lambda eta: {"logit": eta},
     stable=Form(
-        natural=lambda logit: tuple(both_log_probs(logit)),
+        natural=lambda logit: log_sigmoids(logit),
+        at_pivot=lambda logit: (log_sigmoids(logit), 0),
         statistics=lambda x: (x, 1 - x),
-        log_partition=lambda eta: logsumexp(jnp.stack(eta)),
+        log_partition=logsumexp,
         from_plain=lambda t: (None, (t, 1 - t), 1 / (1 - t)),
     ),
     inverse=lambda t: {"logit": log_ratio(*t)},
     affine=Affine(x=lambda t: t[0]),
     sampler=lambda key, logit: random.logistic(key, (), logit.dtype) < logit,
-    log_tails=lambda x, logit: tuple(both_log_probs(-logit)),
+    log_tails=lambda x, logit: log_sigmoids(-logit),
 )
 """1 with probability `prob`, else 0. Also takes `logit`."""
 
@@ -120,13 +111,14 @@ binomial = Family(
     log_partition=lambda eta, trials: trials * softplus(eta),
     parameters=lambda eta: {"logit": eta},
     stable=Form(
-        pivot=lambda logit: possible(both_log_probs(logit)),
-        natural=lambda logit, pivot: tuple(both_log_probs(logit) - pivot),
+        pivot=lambda logit: possible(log_sigmoids(lax.stop_gradient(logit))),
+        natural=lambda logit, pivot: trees.subtract(log_sigmoids(logit), pivot),
+        at_pivot=lambda logit, pivot: (trees.subtract(log_sigmoids(logit), pivot), 0),
         statistics=lambda x, trials: (x, trials - x),
-        log_base=lambda x, trials, pivot: log_multinomial(
-            jnp.stack([x, trials - x]), trials, pivot
+        log_base=lambda x, trials, pivot: trees.add(
+            *log_multinomial((x, trials - x), trials, pivot)
         ),
-        log_partition=lambda eta, trials, pivot: trials * log_mean_exp(jnp.stack(eta), pivot),
+        log_partition=lambda eta, trials, pivot: trials * log_mean_exp(eta, pivot),
         from_plain=lambda t, trials: (None, (t, trials - t), trials / (trials - t)),
     ),
     inverse=lambda t: {"logit": log_ratio(*t)},
@@ -148,7 +140,8 @@ categorical = Family(
     log_partition=lambda eta: logsumexp(_with_last(eta)),
     parameters=lambda eta: {"logits": _with_last(eta)},
     stable=Form(
-        natural=_log_probs,
+        natural=lambda logits: log_softmax(logits),
+        at_pivot=lambda logits: (log_softmax(logits), 0),
         statistics=lambda x, dim: OneHot(x, dim),
         log_partition=logsumexp,
         from_plain=lambda t: (None, jnp.append(t, 1 - t.sum()), 1 / (1 - t.sum())),
@@ -171,8 +164,9 @@ multinomial = Family(
     log_partition=lambda eta, trials: trials * logsumexp(_with_last(eta)),
     parameters=lambda eta: {"logits": _with_last(eta)},
     stable=Form(
-        pivot=lambda logits: possible(_log_probs(logits)),
-        natural=lambda logits, pivot: _log_probs(logits) - pivot,
+        pivot=lambda logits: possible(log_softmax(lax.stop_gradient(logits))),
+        natural=lambda logits, pivot: log_softmax(logits) - pivot,
+        at_pivot=lambda logits, pivot: (log_softmax(logits) - pivot, 0),
         statistics=lambda x: x,
         log_base=lambda x, trials, pivot: log_multinomial(x, trials, pivot),
         log_partition=lambda eta, trials, pivot: trials * log_mean_exp(eta, pivot),

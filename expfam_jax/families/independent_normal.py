@@ -16,9 +16,11 @@ from expfam_jax.families.normal import (
     _natural,
     _offset,
     _parameters,
+    _standard,
     _statistics,
     _x,
     normal,
+    standard,
 )
 from expfam_jax.trees import Params, Tree
 
@@ -43,6 +45,7 @@ diagonal_normal = Family(
     parameters=_parameters,
     stable=Form(
         pivot=lambda loc, scale: (loc, scale),
+        at_pivot=standard,
         data_pivot=_data_pivot,
         natural=_natural,
         statistics=_statistics,
@@ -93,9 +96,10 @@ isotropic_normal = Family(
     parameters=_parameters,
     stable=Form(
         pivot=lambda loc, scale: (loc, scale),
+        at_pivot=standard,
         data_pivot=_isotropic_data_pivot,
         natural=_natural,
-        statistics=lambda x, pivot: (z := (x - pivot[0]) / pivot[1], (z**2).sum()),
+        statistics=lambda x, pivot: (z := _standard(x, pivot), (z**2).sum()),
         log_base=lambda x, pivot: -len(x) * (LOG_ROOT_2PI + jnp.log(pivot[1])),
         from_plain=_isotropic_from_plain,
         screens=True,

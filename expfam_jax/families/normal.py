@@ -7,7 +7,7 @@ import math
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.scipy.linalg import cho_solve, solve_triangular
 
 from expfam_jax import random, sets
@@ -15,6 +15,7 @@ from expfam_jax.core.declaration import Affine, Form
 from expfam_jax.core.family import Family
 from expfam_jax.families.gamma import Pair
 from expfam_jax.special import divide, log_normal_tails, log_ratio, normal_quantile
+from expfam_jax.special.elementary import is_finite
 from expfam_jax.statistics import Outer, pack, unpack
 from expfam_jax.trees import Params, Tree
 
@@ -29,11 +30,16 @@ def _natural(loc: Array, scale: Array, pivot: tuple = (0, 1)) -> Pair:
 def _standard(x: Array, pivot: tuple) -> Array:
     """The unit is a number, a vector of them or, to undo correlation too, a Cholesky factor."""
     centre, unit = pivot
-    return (
-        solve_triangular(unit, x - centre, lower=True)
-        if jnp.ndim(unit) == 2
-        else (x - centre) / unit
-    )
+    if jnp.ndim(unit) == 2:
+        return solve_triangular(unit, x - centre, lower=True)
+    # A quotient that overflows would put NaN into the pivot's derivative.
+    fits = is_finite((x - centre) / unit)
+    return divide(*(jnp.where(fits, a, lax.stop_gradient(a)) for a in (x - centre, unit)))
+
+
+def standard() -> Tree:
+    """η and A where the pivot is the member's own mean and standard deviation."""
+    return (None, -0.5), 0
 
 
 def _statistics(x: Array, pivot: Pair) -> Pair:
@@ -90,6 +96,7 @@ normal = Family(
     parameters=_parameters,
     stable=Form(
         pivot=lambda loc, scale: (loc, scale),
+        at_pivot=standard,
         data_pivot=_data_pivot,
         natural=_natural,
         statistics=_statistics,
@@ -108,8 +115,8 @@ normal = Family(
 
 def _log_statistics(x: Array, pivot: Pair) -> Pair:
     """Dividing before the logarithm keeps the digits of x that log x would round away."""
-    near = jnp.exp(jnp.clip(pivot[0], -80, 80))
-    return _statistics(log_ratio(x, near), (pivot[0] - log_ratio(near, 1), pivot[1]))
+    near = jnp.exp(jnp.clip(lax.stop_gradient(pivot[0]), -80, 80))
+    return _statistics(log_ratio(x, near), (pivot[0] - jnp.log(near), pivot[1]))
 
 
 lognormal = normal.transformed(
@@ -127,8 +134,12 @@ lognormal = normal.transformed(
 
 
 def _vector_natural(loc: Array, covariance: Array, pivot: tuple = (0, 1)) -> Pair:
-    standardise = jax.vmap(lambda row: _standard(row, (0, pivot[1])), 0, 1)
-    factor = jnp.linalg.cholesky(standardise(standardise(covariance))), True
+    if jnp.ndim(unit := pivot[1]) == 2:
+        standardise = jax.vmap(lambda row: _standard(row, (0, unit)), 0, 1)
+        factor = jnp.linalg.cholesky(standardise(standardise(covariance))), True
+    else:
+        # The test of validity has this factorisation already.
+        factor = (jnp.linalg.cholesky(covariance).T / unit).T, True
     eye = jnp.eye(len(loc), dtype=loc.dtype)
     return cho_solve(factor, _standard(loc, pivot)), pack(-cho_solve(factor, eye) / (1 + eye))
 
@@ -183,6 +194,7 @@ multivariate_normal = Family(
     parameters=_vector_parameters,
     stable=Form(
         pivot=_vector_pivot,
+        at_pivot=lambda dim: ((None, pack(-jnp.eye(dim) / 2)), 0),
         data_pivot=_data_pivot,
         natural=_vector_natural,
         statistics=lambda x, pivot: (z := _standard(x, pivot), Outer(z)),

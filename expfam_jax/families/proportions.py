@@ -13,7 +13,7 @@ from expfam_jax.core.family import Family
 from expfam_jax.families.finite import others, possible
 from expfam_jax.families.gamma import about, digamma_excess
 from expfam_jax.special import deviance, log_beta, log_beta_remainder, log_beta_tails
-from expfam_jax.special.gamma import Parts, sum_parts
+from expfam_jax.special.elementary import Parts, sum_parts
 from expfam_jax.trees import Tree
 
 # The Dirichlet's parts are a vector and the beta's are a pair. These functions take either.

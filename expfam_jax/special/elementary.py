@@ -1,9 +1,18 @@
 """Logarithms and exponentials whose derivatives keep their relative accuracy in the tails."""
 
+import math
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
+
+from expfam_jax import trees
+
+# One vector, or a tuple of arrays that broadcast. XLA is many times faster with a short tuple.
+Parts = Any
 
 # Within this distance of 1, a ratio's logarithm is computed from the ratio's difference from 1.
 _NEAR = 0.25
@@ -15,6 +24,15 @@ def floats(*values: ArrayLike) -> list[Array]:
     return [jnp.asarray(value, dtype) for value in values]
 
 
+def sum_parts(a: Parts) -> Array:
+    return trees.add(*a) if isinstance(a, tuple) else a.sum(-1)
+
+
+def is_finite(x: Array) -> Array:
+    """Like `jnp.isfinite`, whose comparison with infinity stops XLA from vectorising a loop."""
+    return abs(x) <= float(jnp.finfo(x.dtype).max)
+
+
 def log(x: ArrayLike) -> Array:
     """log x, with derivative 0 at x = 0, so that an impossible outcome spoils no gradient.
 
@@ -23,6 +41,19 @@ def log(x: ArrayLike) -> Array:
     """
     (x,) = floats(x)
     return jnp.where(x == 0, -jnp.inf, jnp.log(jnp.where(x == 0, 1, x)))
+
+
+def known(value: ArrayLike, formula: Array) -> Array:
+    """`value`, with the derivatives of a `formula` that equals it but costs or rounds more."""
+    return _known(lax.stop_gradient(value), formula)
+
+
+@jax.custom_jvp
+def _known(value: Array, formula: Array) -> Array:
+    return jnp.where(True, value, formula)  # This takes on the formula's shape, under vmap too.
+
+
+_known.defjvp(lambda primals, tangents: (_known(*primals), tangents[1]))
 
 
 def divide(x: ArrayLike, y: ArrayLike) -> Array:
@@ -71,6 +102,12 @@ def softplus(x: ArrayLike) -> Array:
     return jnp.where(x > 0, x, 0) + jnp.log1p(jnp.exp(_minus_abs(x)))
 
 
+def log_sigmoids(x: Array) -> tuple[Array, Array]:
+    """The logarithms of sigmoid(x) and of sigmoid(−x), for the price of one."""
+    rest = jnp.log1p(jnp.exp(_minus_abs(x)))
+    return jnp.where(x > 0, 0, x) - rest, jnp.where(x > 0, -x, 0) - rest
+
+
 def sigmoid(x: ArrayLike) -> Array:
     """1 / (1 + e⁻ˣ).
 
@@ -95,30 +132,54 @@ def log1mexp(x: ArrayLike) -> Array:
     )
 
 
-def logsumexp(x: ArrayLike) -> Array:
-    """log Σ eˣ over the last axis, with an accurate Hessian even where one term dominates.
+def _below_top(x: Array) -> tuple[Array, Array, Array]:
+    """The largest entry, each entry less it, and log Σ exp of those.
+
+    The largest is left out of the last two, so that none of their derivatives is a difference.
+    """
+    # Two plain reductions are several times faster than `argmax`.
+    places, fixed = np.arange(x.shape[-1], dtype=np.int32), lax.stop_gradient(x)
+    ties = jnp.where(fixed < fixed.max(-1, keepdims=True), len(places), places)
+    is_top = places == ties.min(-1, keepdims=True)
+    top = known(fixed.max(-1), jnp.where(is_top, x, 0).sum(-1))
+    below = jnp.where(is_top, 0, x - top[..., None])
+    return top, below, jnp.log1p(jnp.where(is_top, 0, jnp.exp(below)).sum(-1))
+
+
+def log_softmax(x: Array) -> Array:
+    """x − logsumexp(x), with derivatives that stay accurate for an entry that dominates."""
+    _, below, rest = _below_top(x)
+    return below - rest[..., None]
+
+
+def logsumexp(x: Parts) -> Array:
+    """log Σ eˣ over the last axis or a pair, with an accurate Hessian where one term dominates.
 
     >>> print(f"{jax.hessian(logsumexp)(jnp.array([20.0, 0.0]))[0, 0]:.4e}")
     2.0612e-09
     """
-    (x,) = floats(x)
-    is_top = jnp.arange(x.shape[-1]) == jnp.argmax(x, axis=-1, keepdims=True)
-    top = jnp.where(is_top, x, 0).sum(-1)
-    return top + jnp.log1p(jnp.where(is_top, 0, jnp.exp(x - top[..., None])).sum(-1))
+    if isinstance(x, tuple):
+        a, b = floats(*x)
+        return jnp.where(b > a, b, a) + jnp.log1p(jnp.exp(jnp.where(b > a, a - b, b - a)))
+    top, _, rest = _below_top(*floats(x))
+    return top + rest
 
 
-def log_mean_exp(x: ArrayLike, log_weights: ArrayLike) -> Array:
-    """log Σ w eˣ over the last axis, for weights that sum to 1. It is exactly 0 at x = 0.
+def log_mean_exp(x: Parts, log_weights: Parts) -> Array:
+    """log Σ w eˣ over the last axis or a pair, for weights that sum to 1. It is 0 at x = 0.
 
     >>> print(f"{log_mean_exp(jnp.array([1e-9, 0.0]), jnp.log(jnp.array([0.3, 0.7]))):.4e}")
     3.0000e-10
     """
-    x, log_weights = floats(x, log_weights)
-    value = logsumexp(x + log_weights)
-    weights = jnp.exp(log_weights)
-    excess = jnp.where(x < 1, weights * jnp.expm1(x), jnp.exp(x + log_weights) - weights).sum(-1)
-    better = jnp.where(abs(excess) < 0.5, jnp.log1p(excess), value)
-    return lax.stop_gradient(better) + (value - lax.stop_gradient(value))
+
+    def term(x: Array, log_weight: Array) -> Array:
+        x, log_weight = floats(x, log_weight)
+        weight = jnp.exp(log_weight)
+        return jnp.where(x < 1, weight * jnp.expm1(x), jnp.exp(x + log_weight) - weight)
+
+    value = logsumexp(trees.add(x, log_weights))
+    excess = sum_parts(jax.tree.map(term, x, log_weights))
+    return known(jnp.where(abs(excess) < 0.5, jnp.log1p(excess), value), value)
 
 
 def log_ratio(x: ArrayLike, y: ArrayLike) -> Array:
@@ -132,13 +193,35 @@ def log_ratio(x: ArrayLike, y: ArrayLike) -> Array:
     return _log_ratio(*floats(x, y))
 
 
+def _series(s: Array) -> Array:
+    """2 atanh(s) / s − 2, for |s| up to 0.172. The logarithm of (1 + s) / (1 − s) is 2 atanh(s)."""
+    series = jnp.zeros_like(s)
+    for k in range(10 if s.dtype == jnp.float64 else 4, 0, -1):
+        series = (series + 2 / (2 * k + 1)) * (s * s)
+    return series
+
+
+def _binary(x: Array) -> tuple[Array, Array]:
+    """The mantissa of |x|, from 1 to 2, and its power of 2 up to a constant."""
+    limits, integer = jnp.finfo(x.dtype), np.dtype(f"int{8 * x.dtype.itemsize}")
+    small = abs(x) < float(limits.tiny)
+    bits = lax.bitcast_convert_type(abs(jnp.where(small, x * 2.0**limits.nmant, x)), integer)
+    mantissa = bits & (2**limits.nmant - 1) | np.ones((), x.dtype).view(integer)
+    power = (bits >> limits.nmant) - jnp.where(small, limits.nmant, 0)
+    return lax.bitcast_convert_type(mantissa, x.dtype), power.astype(np.int32)
+
+
 @jax.custom_jvp
+@jax.jit
 def _log_ratio(x: Array, y: Array) -> Array:
-    ratio, limits = x / y, jnp.finfo(x.dtype)
-    fits = (ratio >= limits.tiny) & (ratio <= limits.max)
-    # What the division rounded away matters only where the logarithm is small.
-    rounding = jnp.where(abs(x - y) < _NEAR * y, ((x - y) / y - (ratio - 1)) * y / x, 0)
-    return jnp.log(jnp.where(fits, ratio, x)) + jnp.where(fits, rounding, -jnp.log(y))
+    # Mantissas within a factor √2 differ exactly, and their ratio cannot overflow.
+    (a, i), (b, j), root = _binary(x), _binary(y), math.sqrt(2)
+    power = (i - j + jnp.where(a > root * b, 1, jnp.where(b > root * a, -1, 0))).astype(x.dtype)
+    a = a * jnp.where(a > root * b, 0.5, jnp.where(b > root * a, 2.0, 1.0))
+    s = (a - b) / (a + b)
+    value = power * math.log(2) + (2 * s + s * _series(s))
+    ordinary = is_finite(x) & is_finite(y) & (x != 0) & (y != 0)
+    return jnp.where((x < 0) == (y < 0), jnp.where(ordinary, value, (x - y) * jnp.inf), jnp.nan)
 
 
 @_log_ratio.defjvp
@@ -165,10 +248,7 @@ def log1pmx(x: ArrayLike, log1p: ArrayLike | None = None) -> Array:
 def _log1pmx(x: Array, log1p: Array) -> Array:
     # With s = x / (2 + x), log(1 + x) = 2 (s + s³/3 + …) and x = 2s + xs.
     s = x / (2 + x)
-    series = jnp.zeros_like(x)
-    for k in range(10 if x.dtype == jnp.float64 else 4, 0, -1):
-        series = (series + 2 / (2 * k + 1)) * (s * s)
-    return jnp.where(abs(x) < _NEAR, s * (series - x), log1p - x)
+    return jnp.where(abs(x) < _NEAR, s * (_series(s) - x), log1p - x)
 
 
 @_log1pmx.defjvp

@@ -2,18 +2,13 @@
 
 import math
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from expfam_jax import trees
-from expfam_jax.special.elementary import divide, floats, log1pmx, log_ratio
-
-# One vector, or a tuple of arrays that broadcast.
-Parts = Any
+from expfam_jax.special.elementary import Parts, divide, floats, log1pmx, log_ratio, sum_parts
 
 _BERNOULLI_NUMBERS = (
     *(1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6),
@@ -96,9 +91,13 @@ def deviance(x: ArrayLike, mean: ArrayLike, difference: ArrayLike | None = None)
     return _deviance(*floats(x, mean, x - mean if difference is None else difference))
 
 
+def _log_quotient(x: Array, mean: Array) -> Array:
+    return log_ratio(jnp.where(x == 0, mean, x), mean)
+
+
 @jax.custom_jvp
 def _deviance(x: Array, mean: Array, difference: Array) -> Array:
-    return jnp.where(x == 0, mean, -x * log1pmx(-difference / x, log_ratio(mean, x)))
+    return jnp.where(x == 0, mean, -x * log1pmx(-difference / x, -_log_quotient(x, mean)))
 
 
 @_deviance.defjvp
@@ -106,8 +105,7 @@ def _deviance_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tu
     (x, mean, difference), (dx, dmean, _) = primals, tangents
     near = abs(difference) < 0.5 * mean
     excess = divide(jnp.where(near, difference, x), mean) - jnp.where(near, 0, 1).astype(x.dtype)
-    far = log_ratio(jnp.where(x == 0, mean, x), mean)
-    slope = jnp.where(near, jnp.log1p(jnp.where(near, excess, 0)), far)
+    slope = jnp.where(near, jnp.log1p(jnp.where(near, excess, 0)), _log_quotient(x, mean))
     return _deviance(*primals), slope * dx - excess * dmean
 
 
@@ -133,10 +131,6 @@ def log_beta_remainder(a: Parts) -> Array:
 
 def _parts(a: Parts) -> Parts:
     return tuple(floats(*a)) if isinstance(a, tuple) else floats(a)[0]
-
-
-def sum_parts(a: Parts) -> Array:
-    return trees.add(*a) if isinstance(a, tuple) else a.sum()
 
 
 def _split(a: Parts, share: float) -> tuple[Parts, Array]:

@@ -122,6 +122,7 @@ def transformed(
             ),
             log_partition=inner.lift(form.log_partition, 1),
             pivot=inner.lift(form.pivot, 0),
+            at_pivot=inner.lift(form.at_pivot, 0),
             data_pivot=inner.lift(form.data_pivot, 0),
             coordinates=over(form.coordinates or (lambda x: x), 1, lambda f, y: f(inverse(y))),
             from_plain=inner.lift(form.from_plain, 1),

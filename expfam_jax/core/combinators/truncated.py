@@ -28,7 +28,7 @@ def truncated(base: Declaration) -> Declaration:
         return inner.found(base.guess, values, t) | inner.found(base.inverse, values, t)
 
     plain = dataclasses.replace(base.plain, log_partition=None)
-    stable = dataclasses.replace(base.stable, log_partition=None, screens=False)
+    stable = dataclasses.replace(base.stable, log_partition=None, at_pivot=None, screens=False)
     hooks = inner.asks(base.guess, 1), inner.asks(base.inverse, 1)
     return Declaration(
         name=f"truncated_{base.name}",
