@@ -70,12 +70,12 @@ def kl(p: Member, q: Member) -> Array:
         return trees.add(*map(kl, p.parts().values(), q.parts().values()))
     p = p.stable()
     eta_p, eta_q = p.natural(), q.stable(p["pivot"]).natural()
-    # A pivot that must serve q too may not be the one that `at_pivot` is about.
-    simpler = p.form.at_pivot and "alone" not in arguments(p.form.pivot or (lambda: None), 0)
-    if simpler:
+    # Only a constant is sure to round as η_q does where q is p, and the pivot must serve q too.
+    simpler, pivot = p.form.at_pivot, p.form.pivot
+    if simpler and pivot and not arguments(simpler, 0) and "alone" not in arguments(pivot, 0):
         eta_p = filled(constants(p)[1], eta_p)
     at_p, slope = jax.value_and_grad(p.log_partition)(eta_p)
-    if simpler and not p.form.pivot:
+    if simpler and not pivot:
         rise = constants(q)[2] - constants(p)[2]
     else:
         rise = p.log_partition(eta_q) - at_p

@@ -66,7 +66,7 @@ geometric = Family(
     statistics=lambda x: x,
     log_partition=lambda eta: -log1mexp(eta),
     parameters=lambda eta: {"mean": 1 / expm1(-eta)},
-    stable=Form(at_pivot=lambda prob, mean: (_log_failure(mean), -log_ratio(prob, 1))),
+    stable=Form(at_pivot=lambda prob, mean: (_log_failure(mean), -log(prob))),
     inverse=lambda t: {"mean": t},
     affine=Affine(x=lambda t: t),
     sampler=lambda key, mean: jnp.floor(

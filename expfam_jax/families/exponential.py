@@ -8,7 +8,7 @@ from jax import Array
 from expfam_jax import random, sets
 from expfam_jax.core.declaration import Affine, Form
 from expfam_jax.core.family import Family
-from expfam_jax.special import divide, log1mexp, log_gamma, log_ratio
+from expfam_jax.special import divide, log, log1mexp, log_gamma, log_ratio
 from expfam_jax.trees import Tree
 
 
@@ -28,7 +28,7 @@ exponential = Family(
     support=sets.nonnegative,
     natural=lambda rate: -rate,
     statistics=lambda x: x,
-    log_partition=lambda eta: -log_ratio(-eta, 1),
+    log_partition=lambda eta: -log(-eta),
     parameters=lambda eta: {"rate": -eta},
     inverse=lambda t: {"rate": 1 / t},
     affine=Affine(x=lambda t: t),
@@ -39,10 +39,10 @@ exponential = Family(
 """Density rate · exp(−rate · x)."""
 
 
-def _times_exp(scale: Array, log: Array) -> Array:
-    """scale · exp(log), held at the largest float where it would overflow and spoil derivatives."""
-    most = math.log(jnp.finfo(log.dtype).max) - 1e-4 - jnp.log(scale)
-    half = jnp.exp(jnp.where(log < most, log, most) / 2)
+def _times_exp(scale: Array, y: Array) -> Array:
+    """scale · exp(y), held at the largest float where it would overflow and spoil derivatives."""
+    most = math.log(jnp.finfo(y.dtype).max) - 1e-4 - jnp.log(scale)
+    half = jnp.exp(jnp.where(y < most, y, most) / 2)
     return scale * half * half
 
 
@@ -136,7 +136,7 @@ laplace = Family(
     # One statistic for each side makes x affine in T.
     stable=Form(
         natural=lambda scale: (divide(-1, scale),) * 2,
-        at_pivot=lambda scale: ((divide(-1, scale),) * 2, log_ratio(scale, 0.5)),
+        at_pivot=lambda scale: ((divide(-1, scale),) * 2, log(scale) + math.log(2)),
         statistics=lambda x, loc: (jnp.maximum(x - loc, 0), jnp.maximum(loc - x, 0)),
         log_partition=lambda eta: log_ratio(-eta[0] - eta[1], -eta[0]) - log_ratio(-eta[1], 1),
         from_plain=lambda t: (None, (t / 2, t / 2), 1),

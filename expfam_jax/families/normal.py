@@ -14,7 +14,7 @@ from expfam_jax import random, sets
 from expfam_jax.core.declaration import Affine, Form
 from expfam_jax.core.family import Family
 from expfam_jax.families.gamma import Pair
-from expfam_jax.special import divide, log_normal_tails, log_ratio, normal_quantile
+from expfam_jax.special import divide, log, log_normal_tails, log_ratio, normal_quantile
 from expfam_jax.special.elementary import is_finite
 from expfam_jax.statistics import Outer, pack, unpack
 from expfam_jax.trees import Params, Tree
@@ -47,7 +47,7 @@ def _statistics(x: Array, pivot: Pair) -> Pair:
 
 
 def _log_partition(eta: Pair) -> Array:
-    return -eta[0] * divide(eta[0], eta[1]) / 4 - log_ratio(-eta[1], 0.5) / 2
+    return -eta[0] * divide(eta[0], eta[1]) / 4 - log(-2 * eta[1]) / 2
 
 
 def _parameters(eta: Pair) -> Params:

@@ -109,6 +109,11 @@ def _remainder(shape: Array, dim: int) -> Array:
     return terms.sum() + _log_pi_factor(dim)
 
 
+def _at_pivot(shape: Array, dim: int) -> Tree:
+    eye = jnp.eye(dim, dtype=shape.dtype)
+    return (shape, None, shape * eye, jnp.sqrt(shape) * eye), _remainder(shape, dim)
+
+
 def log_partition(eta: Tree, other: Array | float = 0) -> Array:
     """The stable A, where η holds R plus some `other` matrix."""
     shape, _, total, carried = eta
@@ -207,6 +212,7 @@ def _family(name: str, sign: int) -> Family:
         parameters=partial(parameters, sign),
         stable=Form(
             pivot=lambda df, scale: jnp.linalg.cholesky(scale) * df ** (sign / 2),
+            at_pivot=lambda df, dim: _at_pivot(df / 2, dim),
             data_pivot=lambda centre: jnp.linalg.cholesky(power(sign, centre)),
             coordinates=partial(power, sign),
             natural=partial(natural, sign),

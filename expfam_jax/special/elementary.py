@@ -39,8 +39,15 @@ def log(x: ArrayLike) -> Array:
     >>> print(log(0.0), jax.grad(log)(0.0))
     -inf 0.0
     """
-    (x,) = floats(x)
-    return jnp.where(x == 0, -jnp.inf, jnp.log(jnp.where(x == 0, 1, x)))
+    return _log(*floats(x))
+
+
+def _relative(dx: Array, x: Array) -> Array:
+    return jnp.where(x == 0, 0, divide(dx, jnp.where(x == 0, 1, x)))
+
+
+_log = jax.custom_jvp(lambda x: jnp.log(x))
+_log.defjvp(lambda primals, tangents: (_log(*primals), _relative(*tangents, *primals)))
 
 
 def known(value: ArrayLike, formula: Array) -> Array:
@@ -221,15 +228,13 @@ def _log_ratio(x: Array, y: Array) -> Array:
     s = (a - b) / (a + b)
     value = power * math.log(2) + (2 * s + s * _series(s))
     ordinary = is_finite(x) & is_finite(y) & (x != 0) & (y != 0)
-    return jnp.where((x < 0) == (y < 0), jnp.where(ordinary, value, (x - y) * jnp.inf), jnp.nan)
+    value = jnp.where(ordinary, value, (abs(x) - abs(y)) * jnp.inf)
+    return jnp.where((x < 0) == (y < 0), value, jnp.nan)
 
 
 @_log_ratio.defjvp
 def _log_ratio_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
-    dx, dy = (
-        jnp.where(value == 0, 0, divide(tangent, jnp.where(value == 0, 1, value)))
-        for value, tangent in zip(primals, tangents, strict=True)
-    )
+    dx, dy = map(_relative, tangents, primals)
     return _log_ratio(*primals), dx - dy
 
 
