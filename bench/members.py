@@ -48,7 +48,7 @@ MEMBERS = {
     "bernoulli": Members({"logit": real()}, npd.BernoulliLogits, lambda a: tfd.Bernoulli(logits=a)),
     "binomial": Members(
         {"trials": trials, "logit": real()},
-        lambda n, a: npd.BinomialLogits(a, n),
+        lambda n, a: npd.BinomialLogits(a, n.astype(int)),
         lambda n, a: tfd.Binomial(n, logits=a),
         fixed=("trials",),
     ),

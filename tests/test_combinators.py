@@ -48,6 +48,8 @@ def test_a_poisson_that_cannot_be_zero():
 def test_truncations_that_mean_nothing_are_refused():
     with pytest.raises(ValueError, match="lower ≤ upper"):
         ef.normal.truncated(2, 1)
+    with pytest.raises(ValueError, match="within 2π"):
+        ef.von_mises.truncated(-10, 10)
     with pytest.raises(TypeError, match="scalar"):
         ef.dirichlet.truncated(0, 1)
 
@@ -77,6 +79,32 @@ def test_other_bijections(x64):
         ef.poisson.transformed(lambda x: 2 * x, lambda y: y / 2)
     with pytest.raises(TypeError, match="support="):
         ef.multivariate_normal.transformed(jnp.exp, jnp.log)
+
+
+def test_a_bijection_need_hold_only_on_the_support_at_hand():
+    d = ef.uniform.transformed(jnp.square, lambda y: -jnp.sqrt(y))(low=-3.0, high=-1.0)
+    close([d.log_prob(4.0), d.cdf(2.25), d.quantile(0.25)], [-np.log(8), 0.25, 2.25], np.float32)
+    less = ef.poisson.truncated(1).transformed(lambda x: x - 1, lambda y: y + 1)
+    close(less(rate=2.0).log_prob(0.0), np.log(2 / np.expm1(2)), np.float32)
+    with pytest.raises(ValueError, match="not monotone"):
+        ef.normal.transformed(jnp.reciprocal, jnp.reciprocal)
+    with pytest.raises(ValueError, match="support="):
+        ef.gamma.transformed(lambda x: x / (1 + x), lambda y: y / (1 - y))
+
+
+def test_cuts_beside_a_singular_end_and_far_out():
+    lower, shape = np.float32([1e-35, 0]), np.float32([0.01, 0.001])
+    truth = stats.gamma(np.float64(shape))
+    exact = truth.logpdf(0.5) - np.log(truth.cdf(1) - truth.cdf(np.float64(lower)))
+    close(ef.gamma.truncated(lower, 1.0)(shape=shape, rate=1.0).log_prob(0.5), exact, np.float32)
+
+    def variances(rate):
+        values = ef.exponential.truncated(np.float32([1e4, 1e30]))(rate=rate).variance()
+        return values[0], values
+
+    # The second member is out of reach, and must spoil no gradient but its own.
+    slope, values = jax.jit(jax.grad(variances, has_aux=True))(1.0)
+    np.testing.assert_allclose([slope, *values], [-2, 1, np.nan], 2e-3)
 
 
 def test_a_joint_is_its_parts(x64):

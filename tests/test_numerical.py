@@ -112,6 +112,14 @@ def test_the_line(dtype):
     compare(results, [row[2] for row in rows], dtype)
 
 
+def test_no_well_is_lost(dtype):
+    """The batches have the shape of those above, to share their program."""
+    depths = np.geomspace(5, 3000 if dtype is np.float64 else 100, 600).reshape(-1, 12)
+    for batch in depths:
+        results = surveyed(line, [([0, depth, -1, 0, 0], 0.0) for depth in batch], dtype)
+        np.testing.assert_allclose(results[:, 2], np.log(0.5), 10 * TOLERANCE[dtype])
+
+
 def test_the_ray(dtype):
     def gamma(a, rate, x):
         return (
@@ -188,6 +196,7 @@ def test_counts(dtype):
         summed([-(2.0**-12), 0, 0, 0], 10**5, 10**6),
         summed([4, -1, 0, 1], 55, 400),
         zeta(4, 10**6, mp.zeta(3) / mp.zeta(4) - 1),
+        zeta(2, 100, np.nan),
         zeta(1.25, 100, np.nan),
         ([0, 0, -1, 0], 1, [np.nan] * 4),
         ([0.01, 0, 0, 0], 1, [np.nan] * 4),

@@ -38,11 +38,12 @@ def test_nuts_finds_conjugate_posteriors():
         direction = site("direction", ef.von_mises_fisher(direction=[1, 0, 0], concentration=3.0))
         numpyro.factor("seen", 4 * direction[1])
 
-    mcmc = infer.MCMC(infer.NUTS(model), num_warmup=300, num_samples=3000, progress_bar=False)
+    mcmc = infer.MCMC(infer.NUTS(model), num_warmup=300, num_samples=9000, progress_bar=False)
     draws = jax.jit(lambda key: (mcmc.run(key), mcmc.get_samples())[1])(jax.random.key(0))
     rate, along = np.asarray(draws["rate"]), np.asarray(draws["direction"]) @ [0.6, 0.8, 0]
-    assert stats.kstest(rate[::5], stats.gamma(2 + COUNTS.sum(), scale=1 / 5.5).cdf).pvalue > 0.01
-    assert stats.kstest(1 - along[::5], stats.truncexpon(10, scale=1 / 5).cdf).pvalue > 0.01
+    # The test needs independent draws.
+    assert stats.kstest(rate[::15], stats.gamma(2 + COUNTS.sum(), scale=1 / 5.5).cdf).pvalue > 0.01
+    assert stats.kstest(1 - along[::15], stats.truncexpon(10, scale=1 / 5).cdf).pvalue > 0.01
 
 
 def test_svi_finds_a_conjugate_posterior():

@@ -15,6 +15,7 @@ from expfam_jax.core import cubature, density, derive, sampling, tails
 from expfam_jax.core.family import Family
 from expfam_jax.core.maximum import Problem, Summary
 from expfam_jax.core.member import Member, hook
+from expfam_jax.sets import Integers
 from expfam_jax.trees import Params, Tree
 
 _TOLERANCE, _DRAWS = 1e-6, 2**14
@@ -70,13 +71,24 @@ def check(family: Family, **params: Any) -> None:
 
 def _members(chosen: Family, blank: Member) -> Iterator[Params]:
     rng, fixed = np.random.default_rng(0), trees.cast(chosen.fixed, blank.dtype)
-    for _ in range(3 if chosen.params else 1):
+    wanted = 3 if chosen.params else 1
+    for _ in range(100):
         values = {}
-        for name, set_ in chosen.params.items():
+        for name, set_ in blank.chart(chosen.params).items():
             origin = set_.origin(blank.dim or 0, blank.dtype)
             step = rng.uniform(0.3, 1.3, set_.step_shape(origin.shape)) / math.sqrt(origin.size)
-            values[name] = set_.move(origin, jnp.asarray(step))
-        yield fixed | values
+            values[name] = set_.move(origin, jnp.asarray(step * (3 if set_.discrete else 1)))
+        member = blank.at(fixed | values)
+        if member.valid() and not _is_constant(member):
+            yield member.values
+            if not (wanted := wanted - 1):
+                return
+    raise ValueError(f"check found no ordinary member of {chosen.name}: pass the parameters of one")
+
+
+def _is_constant(member: Member) -> bool:
+    support = member.support()
+    return isinstance(support, Integers) and bool(support.low == support.high)
 
 
 def _claims(member: Member) -> Iterator[Claim]:
@@ -106,7 +118,9 @@ def _claims(member: Member) -> Iterator[Claim]:
         full = (own := member.stable(pivot)).natural()
         yield "at_pivot gives another η", density.filled(eta, full), full
         yield "at_pivot gives another A", log_partition, own.log_partition(full)
-    miss = expect(lambda x: abs(density.log_prob(member, x) - member.log_density(x)))
+    # A sum's points may lie between the integers.
+    snap = jnp.floor if declaration.outline.discrete else jnp.asarray
+    miss = expect(lambda x: abs(density.log_prob(member, snap(x)) - member.log_density(snap(x))))
     yield "the stable form is another density", miss, 0
     if declaration.stable.screens:
         trials = jnp.array([-1e30, -2, -1, -0.5, 0, 0.5, 1, 2, 1e30, np.inf, -np.inf, np.nan])

@@ -128,6 +128,7 @@ class Declaration:
     quantile: Function | None = None
     requires: Mapping[str, Function] = field(default_factory=dict)
     parts: tuple[Part, ...] = ()
+    cut: bool = False  # whether the parameters `lower` and `upper` truncate X
 
     def __post_init__(self) -> None:
         for name, set_ in self.sets.items():

@@ -38,7 +38,9 @@ def log_prob(member: Member, x: Array, known: tuple[Tree, Tree, Array] | None = 
     """η·T(x) + log h(x) − A(η)."""
     if parts := member.parts():
         values = member.support().split(x, nested=False)
-        return trees.add(*(log_prob(part, values[name]) for name, part in parts.items()))
+        terms = [log_prob(part, values[name]) for name, part in parts.items()]
+        possible = trees.every(term != -jnp.inf for term in terms) | jnp.isnan(x).any()
+        return jnp.where(possible, trees.add(*terms), -jnp.inf)
     pivot, eta, log_partition = known or constants(member)
     member, known_eta = member.stable(pivot).at({"pivot": pivot}), eta
     support, missing = member.support(), jnp.isnan(x).any()
@@ -64,6 +66,16 @@ def log_prob(member: Member, x: Array, known: tuple[Tree, Tree, Array] | None = 
     return jnp.where(inside, value, jnp.where(missing, jnp.nan, -jnp.inf))
 
 
+def _summed_rise(p: Member, q: Member) -> tuple[Array, Tree]:
+    """A(η_q) − A(η_p) and ∇A(η_p) about p's pivot. Each is summed about its own, not to cancel."""
+
+    def log_partition(eta: Tree) -> tuple[Array, Array]:
+        return (rule := p.rule(eta)).log_integral(), rule.mode()
+
+    (at_p, x), slope = jax.value_and_grad(log_partition, has_aux=True)(p.natural())
+    return q.stable(p["pivot"]).unnormalised(x) - q.stable().log_density(x) - at_p, slope
+
+
 def kl(p: Member, q: Member) -> Array:
     """A(η_q) − A(η_p) − ∇A(η_p)·(η_q − η_p), for members that differ only in η."""
     if p.declaration.parts:
@@ -74,11 +86,12 @@ def kl(p: Member, q: Member) -> Array:
     simpler, pivot = p.form.at_pivot, p.form.pivot
     if simpler and pivot and not arguments(simpler, 0) and "alone" not in arguments(pivot, 0):
         eta_p = filled(constants(p)[1], eta_p)
-    at_p, slope = jax.value_and_grad(p.log_partition)(eta_p)
-    if simpler and not pivot:
-        rise = constants(q)[2] - constants(p)[2]
+    if not p.form.log_partition:
+        rise, slope = _summed_rise(p, q)
     else:
-        rise = p.log_partition(eta_q) - at_p
+        at_p, slope = jax.value_and_grad(p.log_partition)(eta_p)
+        known = simpler and not pivot
+        rise = constants(q)[2] - constants(p)[2] if known else p.log_partition(eta_q) - at_p
     value = rise - statistics.inner(trees.subtract(eta_q, eta_p), slope)
     if p.form.log_partition:
         value = jnp.where(jnp.isnan(value), jnp.inf, value)  # Both terms overflowed.
@@ -88,6 +101,7 @@ def kl(p: Member, q: Member) -> Array:
 
 def score(member: Member, x: Array, names: tuple[str, ...]) -> Params:
     """The gradient of `log_prob` in the named parameters."""
-    gradient = jax.grad(lambda params: log_prob(member.at(params), x))
-    defined = member.interior(names) & member.support().contains(x)
-    return trees.where(defined, gradient({name: member[name] for name in names}), np.nan)
+    at = {name: member[name] for name in names}
+    value, gradient = jax.value_and_grad(lambda params: log_prob(member.at(params), x))(at)
+    defined = member.interior(names) & member.support().contains(x) & ~jnp.isnan(value)
+    return trees.where(defined, gradient, np.nan)

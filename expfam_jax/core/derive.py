@@ -19,14 +19,31 @@ from expfam_jax.solvers import linalg
 from expfam_jax.trees import Tree
 
 
+def _sums_about_pivot(member: Member) -> bool:
+    """Whether A is found numerically, and more exactly in another form than this one."""
+    return member.rough and not member.form.log_partition and bool(member.declaration.stable.pivot)
+
+
 def log_partition(member: Member) -> Array:
     """A(η)."""
+    if _sums_about_pivot(member):
+        own = member.stable()
+        found = own.rule(own.natural())
+        return (
+            found.log_integral()
+            + member.unnormalised(found.mode())
+            - own.unnormalised(found.mode())
+        )
     return member.log_partition(member.natural())
 
 
 def mean_params(member: Member) -> Tree:
     """∇A(η) = E[T]."""
-    return jax.grad(member.log_partition)(member.natural())
+    if _sums_about_pivot(member):
+        found = rule(member.stable())
+        t = jax.vmap(lambda x: statistics.dense(member.statistics(x)))(found.x)
+        return jax.tree.map(partial(found.average, floor=1), t)
+    return member.mean_statistics(member.natural())
 
 
 def integrates(member: Member, function: Callable) -> bool:
@@ -167,8 +184,10 @@ def variance(member: Member) -> Array:
     if member.declaration.marginal:
         return _marginals(member, variance)
     found = rule(member)
-    centre = found.expect(lambda x: x)
-    return found.expect(lambda x: (x - centre) ** 2)
+    offsets = found.x - found.mode()
+    # Unlike the mean, this does not round with a large offset. If it is NaN, so is the result.
+    centre = jnp.nan_to_num(found.average(offsets, 0))
+    return found.average((offsets - centre) ** 2, 0)
 
 
 def _log_stretch(member: Member) -> Array | float:

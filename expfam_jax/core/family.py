@@ -24,7 +24,7 @@ from expfam_jax.core.declaration import Affine, Declaration, Form, Function, Spe
 from expfam_jax.core.distribution import Distribution
 from expfam_jax.core.member import Member
 from expfam_jax.core.observations import observations
-from expfam_jax.sets import Set, Truncated
+from expfam_jax.sets import Set
 from expfam_jax.trees import Params, Tree
 
 
@@ -186,7 +186,7 @@ class Family:
         """
         fixed, declaration = dict(self.fixed), self.declaration
         low, high = -math.inf if low is None else low, math.inf if high is None else high
-        if isinstance(declaration.outline, Truncated):
+        if declaration.cut:
             low = jnp.maximum(as_array(low, "low"), fixed.pop("lower"))
             high = jnp.minimum(as_array(high, "high"), fixed.pop("upper"))
         else:

@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from expfam_jax import trees
 from expfam_jax.core.member import Member, hook
+from expfam_jax.sets import Truncated
 from expfam_jax.solvers import implicit, scoring
 from expfam_jax.solvers.status import Status
 from expfam_jax.trees import Params, Tree
@@ -176,7 +177,8 @@ class Problem:
             start,
             wanted & inside,
             newton=newton,
-            wary=blank.declaration.numerical or not (blank.form.pivot and newton),
+            wary=isinstance(blank.declaration.outline, Truncated)
+            or not (blank.form.pivot and newton),
         )
         # Counts carry no rounding, so a maximum that rounding alone would move is on the edge.
         unresolved = (noise > 0.03) & blank.declaration.outline.discrete

@@ -91,7 +91,8 @@ class Member:
         return dataclasses.replace(self, values=kept | values)
 
     def plain(self) -> Self:
-        return dataclasses.replace(self, form=self.declaration.plain)
+        values = {name: value for name, value in self.values.items() if name != "pivot"}
+        return dataclasses.replace(self, form=self.declaration.plain, values=values)
 
     def stable(self, pivot: Tree = None) -> Self:
         """The member in the stable form, about the given pivot or else its own."""
@@ -193,14 +194,25 @@ class Member:
             )
         return Rule.listing(self.integrand(eta), points, jax.vmap(support.contains)(points))
 
+    def mean_statistics(self, eta: Tree) -> Tree:
+        """∇A."""
+        value, gradient = jax.value_and_grad(self.log_partition)(eta)
+        if not self.declaration.numerical:
+            return gradient
+        return trees.scale(jnp.where(jnp.isnan(value), jnp.nan, 1).astype(self.dtype), gradient)
+
     def moments(self, eta: Tree) -> tuple[Tree, Linear]:
         """∇A, and ∇²A as a linear function."""
-        return jax.linearize(jax.grad(self.log_partition), eta)
+        return jax.linearize(self.mean_statistics, eta)
 
     def log_kernel(self, t: Tree) -> Array:
         """η·t − A(η): the log-likelihood, less the part that no natural parameter changes."""
         eta = self.natural()
         return statistics.inner(eta, t) - self.log_partition(eta)
+
+    def unnormalised(self, x: Array) -> Array:
+        """η·T(x) + log h(x)."""
+        return statistics.inner(self.natural(), self.statistics(x)) + self.log_base(x)
 
     def log_density(self, x: Array) -> Array:
         """The formula for log p(x), whether or not x is in the support."""

@@ -1,5 +1,6 @@
 """The product of two densities of one family."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -32,7 +33,7 @@ def product(p: Distribution, q: Distribution) -> tuple[Distribution, Array]:
     if not is_traced(missing := jnp.isnan(log_normalizer).any()) and missing:
         raise ValueError(
             f"the product leaves the {p.family.name} family: no member has the sum of the natural "
-            "parameters, as happens where the product has no finite integral"
+            "parameters, as happens where the product has no finite, positive integral"
         )
     # What was given stays given, unless the product changes it.
     declaration = p.family.declaration
@@ -41,14 +42,23 @@ def product(p: Distribution, q: Distribution) -> tuple[Distribution, Array]:
     return Distribution(family, values), log_normalizer
 
 
+def _add(a: Array, b: Array, slope: Array) -> Array:
+    """The slope goes first with the term that it cancels, so that a small other one survives."""
+    return jnp.where(abs(a + slope) < abs(b + slope), (a + slope) + b, (b + slope) + a)
+
+
 def _product(p: Member, q: Member) -> tuple[Params, Array]:
     declaration = p.declaration
     given = {name: p[name] for name in declaration.structural}
     blank = Member.blank(declaration, p.dtype, p.dim)
-    eta = trees.add(p.natural(), q.natural(), base_slope(declaration, p.dtype, p.dim))
+    eta = jax.tree.map(_add, p.natural(), q.natural(), base_slope(declaration, p.dtype, p.dim))
     params = inverse.from_natural(Problem.of(blank, given), eta, given)
     valid = blank.at(given | params).valid()
     r = blank.at(trees.guard(valid, given | params))
     # log Z = E[log p + log q − log r] under r. Unlike a difference of A's, this does not cancel.
     log_normalizer = -derive.entropy(r) - density.kl(r, p) - density.kl(r, q)
-    return trees.where(valid, ({name: r[name] for name in p.params()}, log_normalizer), jnp.nan)
+    return trees.where(
+        valid & (log_normalizer > -jnp.inf),
+        ({name: r[name] for name in p.params()}, log_normalizer),
+        jnp.nan,
+    )

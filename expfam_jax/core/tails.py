@@ -102,7 +102,7 @@ def invert(member: Member, p: Array, q: Array, far: bool) -> Array:
         below, above = _inner_tails(fixed, fixed_sums, x, far)
         return below, above, fixed.integrand(eta)(x)[0] - log_total
 
-    root = bracket.reach(evaluate, *shares, start, ends, domain.discrete)
+    root = bracket.reach(evaluate, *shares, start, ends, domain.discrete, far)
     if domain.discrete:
         return root
 

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from expfam_jax.core.family import Family
 
 REACH = (
-    "a density with a finite sum or integral. At these parameters it has none, or the mass lies "
-    "beyond the reach of the numerical one: try float64, or declare log_partition"
+    "a positive, finite sum or integral. At these parameters its range is empty, or the mass is "
+    "infinite or lies beyond the reach of the numerical one, which is further in float64"
 )
 
 

@@ -18,7 +18,6 @@ from expfam_jax.inference import likelihood, report
 from expfam_jax.inference.precision import at_full_precision, narrowed
 from expfam_jax.inference.result import Fit, FitWarning
 from expfam_jax.solvers.status import Status
-from expfam_jax.trees import Params
 
 
 def fit(
@@ -54,15 +53,15 @@ def fit(
     data, labels = dataset.read(family, x, weights, by, num_groups, axis)
     if family.declaration.needs_dim:
         family = with_size(family, data)
-    params, n, status, estimate = at_full_precision(_fit, data, family, data)
-    if not isinstance(status, jax.core.Tracer) and np.count_nonzero(np.asarray(status)):
+    (params, n, status, estimate), failed = at_full_precision(_fit, data, family, data)
+    if not isinstance(failed, jax.core.Tracer) and np.asarray(failed):
         warnings.warn(report.failures(status), FitWarning, stacklevel=2)
     return Fit(family, params, status, n, estimate, data, labels, status.ndim)
 
 
 @partial(jax.jit, static_argnames="dtype")
-def _fit(family: Family, data: Dataset, dtype: Any) -> tuple[Params, Array, Array, Params | None]:
-    """The reported parameters, n and status, and the estimate if it is more exact than they are."""
+def _fit(family: Family, data: Dataset, dtype: Any) -> tuple[tuple, Array]:
+    """The parameters, n, status and any more exact estimate, and then whether any fit failed."""
     frame = Frame.of(family, data)
     posed = likelihood.Likelihood.of(frame)
     problem = posed.problem
@@ -75,4 +74,7 @@ def _fit(family: Family, data: Dataset, dtype: Any) -> tuple[Params, Array, Arra
         params, estimate = trees.where(~lost, (params, estimate), np.nan)
         status = jnp.where(lost, Status.NOT_CONVERGED, status).astype(status.dtype)
     spare = estimate if dtype != data.dtype or estimate.keys() != params.keys() else None
-    return jax.tree.map(lambda a: a.reshape(frame.batch + a.shape[1:]), (params, n, status, spare))
+    results = jax.tree.map(
+        lambda a: a.reshape(frame.batch + a.shape[1:]), (params, n, status, spare)
+    )
+    return results, (status != Status.OK).any()

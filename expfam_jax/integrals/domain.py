@@ -13,6 +13,7 @@ from expfam_jax.arrays import is_traced
 from expfam_jax.integrals import panel
 from expfam_jax.integrals.panel import ORDER
 from expfam_jax.sets.scalar import is_infinite
+from expfam_jax.special import log1mexp
 
 
 class End(NamedTuple):
@@ -29,10 +30,13 @@ class End(NamedTuple):
     def at(cls, x: Array, anchor: Array, outwards: Any) -> Self:
         """The end past x, which lies further from the anchor if `outwards`, and else nearer."""
         # A long baseline beats rounding, but floats near any anchor other than 0 leave no room.
-        ratio = jnp.where(outwards, 2.0**-16, jnp.where(anchor == 0, 2.0**16, 2)).astype(x.dtype)
+        inwards = jnp.where(anchor == 0, jnp.maximum(abs(x) ** (-1 / 3), 2), 2)
+        ratio = jnp.where(outwards, 2.0**-16, inwards).astype(x.dtype)
         return cls(jnp.stack([x, *(anchor + (x - anchor) * r for r in (ratio, ratio**2))]), anchor)
 
-    def log_scale(self, values: Array, used: Array) -> tuple[Array, Array]:
+    def log_scale(
+        self, values: Array, used: Array, cuts: tuple[Array, Array]
+    ) -> tuple[Array, Array]:
         """The log of the mass over the integrand at the first point, and its relative error."""
         used &= (values[0] > -jnp.inf) & (values[1] > -jnp.inf)
         logs, values = jnp.log(abs(self.points - self.anchor)), jnp.where(used, values, 0)
@@ -42,8 +46,14 @@ class End(NamedTuple):
         )
         falls = used & (first > 0)
         slope = jnp.where(falls, first, jnp.finfo(values.dtype).eps)
-        error = jnp.where(falls, jnp.minimum(abs(second / slope - 1), 1), 1)
-        return logs[0] - jnp.log(slope), lax.stop_gradient(error)
+        noise = 4 * jnp.finfo(values.dtype).eps * abs(logs[0] / (logs[1] - logs[0])) / slope
+        error = jnp.clip(abs(second / slope - 1) - jnp.minimum(noise, 0.03), 0, 1)
+        # A cut between the anchor and the first point leaves only a part of the power law.
+        gap = jnp.where(self.points[0] > self.anchor, cuts[0] - self.anchor, self.anchor - cuts[1])
+        partial = (logs[1] > logs[0]) & (gap > 0) & (jnp.log(gap) < logs[0])
+        share = log1mexp(slope * jnp.where(partial, jnp.log(gap) - logs[0], -1))
+        scale = logs[0] - jnp.log(slope) + jnp.where(partial, share, 0)
+        return scale, lax.stop_gradient(jnp.where(falls, error, 1))
 
 
 def _drift(bound: Any) -> Any:
@@ -120,7 +130,9 @@ class Domain:
     def margin(self, anchor: Array) -> Array:
         """The least distance from an anchor at which floats still tell panels apart."""
         limits = jnp.finfo(self.dtype)
-        return jnp.maximum(4 * limits.eps * abs(anchor), float(limits.tiny) * 2**24)
+        # A second derivative in a moving end divides by the square of this.
+        least = float(limits.tiny) ** 0.5 * 16 if self.moves else float(limits.tiny) * 2**24
+        return jnp.maximum(4 * limits.eps * abs(anchor), least)
 
     def layout(self) -> tuple[Array, End | None]:
         """The low, high and anchor of the first panels, and the ends past them if there are any."""

@@ -40,8 +40,8 @@ class Rule(NamedTuple):
         points = trees.where(inside, points, points[jnp.argmax(inside)][None])
         values, sizes = jax.vmap(f)(points)
         values, ones = jnp.where(inside, values, -jnp.inf), jnp.ones_like(values)
-        total = panel.log_sum(values, ones)
-        mass, logs = panel.scaled(values, ones, total), lax.stop_gradient(values - total)
+        mass, total = panel.normalised(values, ones)
+        logs = lax.stop_gradient(values - total)
         noise = jnp.finfo(ones.dtype).eps * lax.stop_gradient(sizes[jnp.argmax(values)])
         own = jnp.arange(len(points))
         return cls(
@@ -73,7 +73,9 @@ class Rule(NamedTuple):
         x = jnp.concatenate([trees.where(panels.usable, nodes.x, centre[None, None]), row[None]])
         values = panel.evaluate(f, x)[0]
         if ends:
-            beyond, miss = ends.log_scale(values[-1, : 3 * count].reshape(3, count), used)
+            beyond, miss = ends.log_scale(
+                values[-1, : 3 * count].reshape(3, count), used, domain.cuts()
+            )
             scale, error = scale.at[:count].set(beyond), error.at[:count].set(miss)
             weight, live = weight.at[:count].set(1), live.at[:count].set(used)
 
@@ -90,8 +92,8 @@ class Rule(NamedTuple):
             )
         )
         logs = values.ravel() + scale
-        total = panel.log_sum(logs, weight)
-        mass, fixed = panel.scaled(logs, weight, total), lax.stop_gradient(total)
+        mass, total = panel.normalised(logs, weight)
+        fixed = lax.stop_gradient(total)
         # A panel that is of no use has an error of 1, and so all its mass is in doubt.
         doubt = (panels.error * jnp.exp(panels.bound - fixed)).sum() + jnp.exp(table.lost - fixed)
         doubt += (error * mass)[-ORDER:].sum()
@@ -110,9 +112,13 @@ class Rule(NamedTuple):
             table,
         )
 
+    def mode(self) -> Array:
+        """The point that has the most mass."""
+        return lax.stop_gradient(self.x[panel.last(self.log_mass == self.log_mass.max())])
+
     def log_integral(self) -> Array:
         """The logarithm of the integral, or NaN if some of the mass is out of reach."""
-        return spoiled(self.sound, self.log_total)
+        return jnp.where(self.sound, self.log_total, jnp.nan)
 
     def expect(self, function: Callable[[Array], Array], floor: float = 0) -> Array:
         """The mean of a function under the normalised integrand, or NaN if some is missed.
@@ -128,13 +134,8 @@ class Rule(NamedTuple):
         doubt = abs(values) * jnp.where(mass == 0, 1, error) + abs(values - values[self.before])
         doubt = jnp.log(jnp.where(doubt < limits.max, doubt, limits.max))
         missed = jnp.exp(log_mass + doubt).sum(0)
-        values = jnp.where((mass != 0) | (abs(values) < limits.max**0.5), values, 0)
+        values = jnp.where(self.sound & ((mass != 0) | (abs(values) < limits.max**0.5)), values, 0)
         good = self.sound & (missed <= slack(mass.dtype) * (floor + abs(mass * values).sum(0)))
         # About the mean itself, no derivative cancels.
         rough = lax.stop_gradient((mass * values).sum(0))
-        return spoiled(good, rough + (mass * (values - rough)).sum(0))
-
-
-def spoiled(good: Array, value: Array) -> Array:
-    """The value where it is good, and elsewhere NaN that reaches its derivatives too."""
-    return value * jnp.where(good, 1, jnp.nan).astype(value.dtype)
+        return jnp.where(good, rough + (mass * (values - rough)).sum(0), jnp.nan)

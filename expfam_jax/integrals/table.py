@@ -16,7 +16,7 @@ from expfam_jax.integrals import panel
 from expfam_jax.integrals.domain import Domain
 from expfam_jax.integrals.panel import ORDER, Integrand
 
-_SPLITS, _PARTS = 40, 4
+_SPLITS, _PARTS = 48, 4
 # A finite set of up to this many integers is summed term by term.
 _LISTED = 4096
 # About how many numbers the work on one integrand holds at once.
@@ -68,10 +68,14 @@ def _urgency(domain: Domain, stacked: Array) -> Array:
     floor = math.log(1e-8 if dtype == jnp.float64 else 1e-4)
     share = jnp.minimum(bound - bound.max() - floor, 0)
     wanted = jnp.log(error) + share > math.log(tolerance(dtype))
-    wanted &= high - low > 64 * jnp.finfo(dtype).eps * abs(low)
+    wanted &= high - low > (4 if domain.discrete else 64) * jnp.finfo(dtype).eps * abs(low)
     if not domain.discrete:
         wanted &= (usable > 0) | (high - low > jnp.minimum(abs(low - anchor), abs(high - anchor)))
-    return jnp.where(wanted | (bound == jnp.inf), bound + jnp.log(error), -jnp.inf)
+    return jnp.where(
+        wanted | (bound == jnp.inf),
+        bound + jnp.log(error + (bound == jnp.inf).astype(dtype)),
+        -jnp.inf,
+    )
 
 
 def _split(f: Integrand, domain: Domain) -> Array:
@@ -111,7 +115,7 @@ def search(f: Integrand, domain: Domain) -> Table:
         stacked = _examined(f, domain, edges[:-1], edges[1:], jnp.full_like(edges[1:], low - ORDER))
         count = len(edges) - 1
     else:
-        stacked, count = _split(f, domain), 64 if dtype == jnp.float64 else 40
+        stacked, count = _split(f, domain), 96 if dtype == jnp.float64 else 48
     bound = Panels(*stacked).bound
     # The CPU's fast top_k takes only float32.
     rank = jnp.maximum(bound - bound.max(), -1e30).astype(jnp.float32)

@@ -12,7 +12,7 @@ from expfam_jax import trees
 from expfam_jax.integrals import panel
 from expfam_jax.integrals.domain import Domain, End
 from expfam_jax.integrals.panel import ORDER, Integrand
-from expfam_jax.integrals.rule import Rule, spoiled
+from expfam_jax.integrals.rule import Rule
 from expfam_jax.integrals.table import Table, slack, tolerance
 from expfam_jax.special import log_ratio
 from expfam_jax.special.tails import both_tails
@@ -57,7 +57,7 @@ class Sums(NamedTuple):
             mass,
             jnp.where(sides, jnp.concatenate([mass, extra]), 0).sum(2),
             jnp.where(sides, doubts, 0).sum(2) + unsure + jnp.exp(table.lost - total),
-            lax.stop_gradient(rule.x[panel.last(rule.log_mass == rule.log_mass.max())]),
+            rule.mode(),
             rule.log_total,
             rule.sound,
         )
@@ -106,7 +106,7 @@ class _Far(NamedTuple):
         start, distance = jnp.where(upper, cut, cut - unit), cut - anchor
         direction = jnp.where(bounded, -1, 1).astype(dtype)
         rise = jax.jvp(lambda x: fixed(x)[0], (start,), (sign * abs(distance),))[1] + direction
-        slope = jnp.where(rise < -0.25, -rise, 0.25)
+        slope = jnp.where(rise < -0.25, jnp.minimum(-rise, jnp.finfo(dtype).max), 0.25)
         falls = _FALLS[: None if dtype == jnp.float64 else 7].astype(dtype)
         steps = direction * jnp.minimum(falls / slope, 80)
         edges = jnp.where(
@@ -125,14 +125,14 @@ class _Far(NamedTuple):
         )
 
     def log_mass(
-        self, nodes: panel.Nodes, values: Array, sizes: Array, at_end: Array, discrete: bool
+        self, nodes: panel.Nodes, values: Array, sizes: Array, at_end: Array, domain: Domain
     ) -> tuple[Array, Array]:
         """The log mass of the tail and its relative error, from f at the nodes and the end."""
         fixed, sizes = lax.stop_gradient((values, sizes))
-        verdict = jax.vmap(partial(panel.judge, discrete=discrete))(
+        verdict = jax.vmap(partial(panel.judge, discrete=domain.discrete))(
             self.low, self.high, nodes, fixed, sizes
         )
-        scale, miss = self.end.log_scale(at_end, self.extends)
+        scale, miss = self.end.log_scale(at_end, self.extends, domain.cuts())
         extends = self.extends & (miss < 1)
         beyond = jnp.where(extends, at_end[0] + scale, -jnp.inf)
         weights = trees.where(verdict.usable, nodes.weight, 0)
@@ -156,15 +156,13 @@ class _Side(NamedTuple):
 
 
 def _far_side(domain: Domain, sums: Sums, index: Array, cut: Array) -> tuple[Array, Array, Array]:
-    """Which side of a point is its tail, whether that needs panels, and if it is off the table."""
+    """Which side of a point is its tail, whether that needs panels, and if it is past them all."""
     beside, doubt = lax.stop_gradient((sums.beside[:, index], sums.doubt[:, index]))
     upper = jnp.where(beside.max() > 0.5, beside[1] < beside[0], cut > sums.mode)
     share, unsure = jnp.where(upper, beside[1], beside[0]), jnp.where(upper, doubt[1], doubt[0])
-    gap = cut - jnp.clip(cut, sums.table.panels.low[index], sums.table.panels.high[index])
-    # On the whole line, the panels on the two sides of 0 do not quite meet.
-    astray = abs(gap) > 2 * domain.margin(jnp.zeros_like(cut)) * int(domain.low is None)
-    wanted = astray | (share < 1e-2) & (unsure + _LEAST > 10 * tolerance(domain.dtype) * share)
-    return jnp.where(astray & (share >= 1e-2), gap > 0, upper), wanted, astray
+    gap = cut - domain.clip(cut)
+    wanted = (share < 1e-2) & (unsure + _LEAST > 10 * tolerance(domain.dtype) * share)
+    return jnp.where(gap != 0, gap > 0, upper), wanted | (gap != 0), gap != 0
 
 
 def _evaluate(f: Integrand, *points: Array) -> tuple[list[Array], Array]:
@@ -223,12 +221,14 @@ def log_tails(
             f, points, middles, jnp.where(wanted, tail.end.points, centre)
         )
         rest = jax.tree.map(lambda a: a[2:], (nodes, values, sizes))
-        log, error = tail.log_mass(rest[0], rest[1], rest[2], at_end, domain.discrete)
+        log, error = tail.log_mass(rest[0], rest[1], rest[2], at_end, domain)
         # So far out that floats cannot follow the fall, the first slope tells all they can hold.
-        steep = at_middles[0] + jnp.log(abs(cut - tail.end.anchor) / tail.slope)
+        steep = at_middles[0] + jnp.log(abs(cut - tail.end.anchor)) - jnp.log(tail.slope)
         other = _Side(upper, jnp.where(error < 1, log, steep) - sums.log_total, jnp.fmin(error, 1))
         side = _near(sums, index, nodes, values)
-        better = astray | wanted & (other.error < side.error) & (upper == side.upper)
+        # Panels that follow a valley down do not see the mode beyond it, but the table does.
+        agrees = (side.error > 0.5) | (other.log > side.log - 2 * side.error - slack(dtype))
+        better = astray | wanted & (other.error < side.error) & (upper == side.upper) & agrees
         side = trees.where(better, other, side)
         widths *= jnp.stack([jnp.ones((), dtype), -better.astype(dtype)])
     upper, small, error = side
@@ -237,5 +237,5 @@ def log_tails(
         whole = jnp.where(some, small, jnp.inf) + sums.log_total
         small += jnp.log1p(panel.scaled(at_middles, jnp.where(upper, -widths, widths), whole).sum())
     small = jnp.where(some, jnp.minimum(small, 0), -jnp.inf)
-    small = spoiled(sums.sound & (error <= slack(dtype) * jnp.maximum(-small, 1)), small)
+    small = jnp.where(sums.sound & (error <= slack(dtype) * jnp.maximum(-small, 1)), small, jnp.nan)
     return both_tails(small, ~upper)

@@ -43,6 +43,7 @@ def reach(
     start: Array,
     ends: tuple[Array, Array],
     discrete: bool,
+    rounded: bool,
 ) -> Array:
     """The least x with a probability of p up to it and q past it. Not differentiable.
 
@@ -50,10 +51,11 @@ def reach(
         evaluate: log cdf, log sf and the log density, at a point between the ends.
         start: A guess. One that is not between the ends is ignored.
         ends: Those of the support. For integers the first is one below the least.
+        rounded: Only p is known, so an integer must agree with the cdf as that is rounded.
     """
     eps, logs = jnp.finfo(p.dtype).eps, (jnp.log(p), jnp.log(q))
-    # A cdf's own value must lead back to its integer although it is rounded, and no further.
-    fuzz = 16 * eps * (1 - jnp.minimum(*logs)) + jnp.where(p > q, eps / 4 / q, 0)
+    # An exact tie, such as ½ for a fair coin, must hold although the cdf has its error.
+    fuzz = 16 * eps * (1 - jnp.minimum(*logs)) * jnp.minimum(p, q)
 
     def after(x: Array, side: int) -> Array:
         step = side * (beside(x, side) - x)
@@ -74,9 +76,8 @@ def reach(
         below, above, log_density = evaluate(x)
         miss = (below - logs[0]) - (above - logs[1])
         reached = miss >= 0
-        if discrete:
-            room = jnp.fmin(fuzz, jnp.exp(log_density - jnp.where(p > q, above, below)) / 2)
-            reached = jnp.where(p > q, above <= logs[1] + room, below >= logs[0] - room)
+        if discrete and rounded:
+            reached = jnp.exp(below) >= p - jnp.fmin(fuzz, jnp.exp(log_density) / 8)
         low, high = jnp.where(reached, state.low, x), jnp.where(reached, x, state.high)
         # On the logit of the cdf, a tail is nearly straight in x or in the distance's logarithm.
         step = -jnp.sign(miss) * jnp.exp(jnp.log(abs(miss)) + below + above - log_density)

@@ -137,6 +137,9 @@ def test_natural_and_mean_parameters(family, oracle, dtype):
         if largest and not np.finfo(dtype).tiny ** 0.5 < largest < np.finfo(dtype).max ** 0.5:
             continue  # The declared η, or its square, is beyond the type.
         assert_accurate(flat(entry(eta, i)), oracle.natural, p, dtype, floor=largest)
+        terms = abs(to_float(oracle.natural(**p)) * to_float(oracle.mean_params(**p))).sum()
+        if terms > 1e4 * max(1, abs(float(oracle.log_partition(**p)))):
+            continue  # One rounding of the declared η moves A further than the bound.
         assert_accurate(log_partition[i], oracle.log_partition, p, dtype, floor=1)
         floor = (lambda mu: abs(mu).max()) if matrix else 0
         assert_accurate(flat(entry(mu, i)), oracle.mean_params, p, dtype, floor=floor)

@@ -8,6 +8,8 @@ import mpmath as mp
 import numpy as np
 import pytest
 
+import expfam_jax as ef
+
 from ..accuracy import TOLERANCE, assert_accurate, entry, stack
 from ..oracles import DIGITS, to_float, to_mp
 from ..oracles.tails import line
@@ -178,7 +180,13 @@ def test_a_quantile_is_the_least_count_that_reaches_its_level(family, oracle, dt
         assert (found % 1 == 0).all()
         previous = np.minimum(found - 1, np.floor(np.nextafter(found, -np.inf)))
         np.testing.assert_array_less(d.cdfs(previous)[2], p)
-        assert (d.cdfs(found)[2] >= p).all()
+        # A level may tie with the exact cdf, which the computed one misses by its rounding.
+        assert (d.cdfs(found)[2] >= p * (1 - 16 * np.finfo(dtype).eps * (1 - np.log(p)))).all()
+
+
+def test_a_tie_goes_to_the_lower_count():
+    levels = np.arange(1, 10, dtype=np.float32) / 10
+    assert ef.discrete_uniform(low=1, high=10).quantile(levels).tolist() == list(range(1, 10))
 
 
 def test_quantiles_at_and_beyond_the_ends(family, oracle, dtype):

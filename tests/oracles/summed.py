@@ -111,7 +111,7 @@ def _strided(x, terms):
     sd = math.sqrt(np.cov(x, aweights=terms, bias=True)) if len(x) > 1 else 0
     bell = max(terms[0], terms[-1]) < 1e-20 and sd > 4
     stride = 2 ** int(math.log2(sd / 2)) if bell else 1
-    points = [mp.mpf(point) for point in x[x % stride == 0]]
+    points = [mp.mpf(point) for point in x[x % stride == 0].tolist()]
     return points, [mp.log(stride)] * len(points)
 
 

@@ -2,20 +2,20 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 from expfam_jax import sets, trees
 from expfam_jax.core.combinators.inner import Inner, signed
 from expfam_jax.core.declaration import Declaration, Form, Function, complete
 from expfam_jax.sets import Set
-from expfam_jax.sets.scalar import is_infinite
-from expfam_jax.trees import Params
+from expfam_jax.special.elementary import floats
+from expfam_jax.trees import Params, Tree
 
 
 class Bijection(NamedTuple):
@@ -30,43 +30,48 @@ class Bijection(NamedTuple):
         with jax.core.eval_context(), jax.enable_x64(True):
             return float(self.forward(jnp.asarray(x, float)))
 
-    def rises(self, outline: Any) -> bool:
-        """Whether the map of a scalar increases. That of an integer must be ±x plus a constant."""
-        whole = outline.whole if isinstance(outline, sets.Truncated) else outline
-        low = whole.low if math.isfinite(whole.low) else min(whole.high, 2) - 2
-        step = 1 if whole.discrete else min(whole.high - low, 3) / 3
-        x = float(low + step * (not whole.discrete))
-        y, next_y = self.at(x), self.at(x + step)
-        if not math.isclose(self._replace(forward=self.inverse).at(y), x, abs_tol=1e-6):
-            raise ValueError(f"inverse does not undo forward at x = {x}")
-        if whole.discrete and (abs(next_y - y) != 1 or y % 1):
-            raise ValueError("integers can only be shifted by a whole number, or reflected")
-        return next_y > y
+    def rises(self, x: Array) -> Array:
+        """Whether the map of a scalar increases at x. A slope that underflows keeps its sign."""
+        return ~jnp.signbit(jax.grad(self.forward)(lax.stop_gradient(x)))
 
-    def image(self, support: Any, rises: bool) -> Set:
-        order = 1 if rises else -1
-        if isinstance(support, sets.Truncated):
-            whole: Any = self.image(support.whole, rises)
-            low, high = support.whole.low, support.whole.high
-            cuts = [
-                jnp.where(
-                    inside,
-                    self.forward(trees.guard(inside, jnp.asarray(cut))),
-                    side * order * jnp.inf,
-                )
-                for cut, inside, side in (
-                    (support.lower, support.lower > low, -1),
-                    (support.upper, support.upper < high, 1),
-                )
-            ]
-            return sets.Truncated(whole, *cuts[::order])
-        ends = [self.at(support.low), self.at(support.high)][::order]
-        if support.discrete:
-            return sets.Integers(*ends)
-        low, high = support.closed[::order]
-        return sets.Interval(
-            ends[0], ends[1], (low and not is_infinite(ends[0]), high and not is_infinite(ends[1]))
-        )
+    def step(self) -> int:
+        """1 or −1: a map of integers must be a shift or a reflection."""
+        first, second, third = (self.at(x) for x in (0, 1, 5))
+        if abs(second - first) != 1 or third - first != 5 * (second - first) or first % 1:
+            raise ValueError("integers can only be shifted by a whole number, or reflected")
+        return int(second - first)
+
+    def fixed_image(self, support: sets.Interval) -> Set:
+        """The image of an interval with known ends, over which the map is tested."""
+        with jax.core.eval_context(), jax.enable_x64(True):
+            x = support.from_unconstrained(jnp.linspace(-2.5, 2.5, 12))
+            y = jax.vmap(self.forward)(x)
+            undone = np.allclose(jax.vmap(self.inverse)(y), x)
+        values = np.array([self.at(support.low), *y.tolist(), self.at(support.high)])
+        if not undone:
+            raise ValueError(f"inverse does not undo forward all over {support}")
+        if np.isnan(values[[0, -1]]).any():
+            raise ValueError(f"forward is NaN at an end of {support}: pass its image as support=")
+        order = 1 if values[0] < values[-1] else -1
+        if not (np.diff(values[::order]) >= 0).all():
+            raise ValueError(f"forward is not monotone over {support}")
+        (low, high), closed = values[[0, -1]][::order].tolist(), support.closed[::order]
+        return sets.Interval(low, high, (closed[0] and low > -np.inf, closed[1] and high < np.inf))
+
+    def image(self, support: Any) -> Set:
+        """The image of a scalar support whose ends, and so the map's direction, may be traced."""
+        cut = isinstance(support, sets.Truncated)
+        whole = support.whole if cut else support
+        low, high = whole.low, whole.high
+        if whole.discrete:
+            image = sets.Integers(*[self.at(low), self.at(high)][:: self.step()])
+            cuts = [self.at(support.lower), self.at(support.upper)][:: self.step()] if cut else []
+            return sets.Truncated(image, *cuts) if cut else image
+        if cut:
+            low, high = jnp.maximum(low, support.lower), jnp.minimum(high, support.upper)
+        ends = floats(low, high)
+        a, b = (self.forward(trees.guard(jnp.isfinite(end), end)) for end in ends)
+        return sets.Truncated(sets.real, jnp.minimum(a, b), jnp.maximum(a, b))
 
     def log_volume(self, y: Array, outline: Set) -> Array | float:
         if self.log_jacobian:
@@ -95,10 +100,7 @@ def transformed(
     if unknown := rename.keys() - base.sets.keys():
         raise TypeError(f"{base.name} has no parameter {unknown.pop()!r} to rename")
     kept = [n for n in base.sets if n in rename or n not in rename.values()]
-    inner, rises = (
-        Inner(base, {n: rename.get(n, n) for n in kept}),
-        functools.cache(lambda: bijection.rises(outline)),
-    )
+    inner = Inner(base, {n: rename.get(n, n) for n in kept})
 
     def over(function: Any, leading: int, body: Callable[..., Any]) -> Any:
         """`body(the function, *leading arguments)`, asking for what the function does."""
@@ -132,26 +134,33 @@ def transformed(
     stable = plain if base.stable is base.plain else pushed(base.stable)
     if stable is not plain and base.stable.statistics is base.plain.statistics:
         stable = dataclasses.replace(stable, statistics=plain.statistics)
-    ordered = scalar and (not outline.discrete or rises())
+    ordered = scalar and (not outline.discrete or bijection.step() > 0)
+    wrap = outline.from_unconstrained if isinstance(outline, sets.Circle) else lambda x: x
+
+    def draw(sampler: Callable, key: Array) -> Array:
+        x = wrap(floats(sampler(key))[0])
+        return forward(trees.guard(trees.finite(forward(lax.stop_gradient(x))), x))
+
+    def log_tails(tails: Callable, y: Array) -> Tree:
+        pair = tuple(tails(x := inverse(y)))
+        return trees.where(bijection.rises(x), pair, pair[::-1])
+
+    def quantile(invert: Callable, p: Array, q: Array) -> Array:
+        rises = bijection.rises(invert(*[jnp.full_like(p, 0.5)] * 2))
+        return forward(invert(*trees.where(rises, (p, q), (q, p))))
+
     derived = {
         "parameters": finding(base.parameters),
         "inverse": finding(base.inverse),
         "guess": finding(base.guess),
-        "sampler": over(base.sampler, 1, lambda f, key: forward(f(key))),
-        "log_tails": over(
-            base.log_tails if ordered else None,
-            1,
-            lambda f, y: tuple(f(inverse(y)))[:: 1 if rises() else -1],
-        ),
-        "quantile": over(
-            base.quantile if ordered else None,
-            2,
-            lambda f, p, q: forward(f(p, q) if rises() else f(q, p)),
-        ),
+        "sampler": over(base.sampler, 1, draw),
+        "log_tails": over(base.log_tails if ordered else None, 1, log_tails),
+        "quantile": over(base.quantile if ordered else None, 2, quantile),
     }
-    if support is None:
-        rises()
-        support = over(base.support, 0, lambda f: bijection.image(f(), rises()))
+    if support is None and isinstance(base.support, sets.Interval):
+        support = bijection.fixed_image(base.support)
+    elif support is None:
+        support = over(base.support, 0, lambda whole: bijection.image(whole()))
     return Declaration(
         name=name or f"transformed_{base.name}",
         support=support,

@@ -3,6 +3,8 @@
 import dataclasses
 import functools
 
+import jax.numpy as jnp
+
 from expfam_jax import sets
 from expfam_jax.core.combinators.inner import Inner, signed
 from expfam_jax.core.declaration import Declaration
@@ -22,7 +24,11 @@ def truncated(base: Declaration) -> Declaration:
     def support(values: Params) -> Set:
         whole = inner.call(base.support, values)
         whole = sets.real if isinstance(whole, sets.Circle) else whole
-        return sets.Truncated(whole, values["lower"], values["upper"])
+        lower, upper = values["lower"], values["upper"]
+        if isinstance(whole, sets.Truncated):
+            lower, upper = jnp.maximum(lower, whole.lower), jnp.minimum(upper, whole.upper)
+            whole = whole.whole
+        return sets.Truncated(whole, lower, upper)
 
     def guess(values: Params, t: Tree) -> Params:
         return inner.found(base.guess, values, t) | inner.found(base.inverse, values, t)
@@ -30,6 +36,9 @@ def truncated(base: Declaration) -> Declaration:
     plain = dataclasses.replace(base.plain, log_partition=None)
     stable = dataclasses.replace(base.stable, log_partition=None, at_pivot=None, screens=False)
     hooks = inner.asks(base.guess, 1), inner.asks(base.inverse, 1)
+    requires = {**base.requires, "lower ≤ upper": lambda lower, upper: lower <= upper}
+    if isinstance(base.outline, sets.Circle):
+        requires["bounds within 2π of each other"] = lambda lower, upper: upper - lower < 6.28319
     return Declaration(
         name=f"truncated_{base.name}",
         params={**base.params, "lower": sets.extended_real, "upper": sets.extended_real},
@@ -40,5 +49,6 @@ def truncated(base: Declaration) -> Declaration:
         parameters=base.parameters,
         guess=signed(guess, 1, *hooks) if base.guess or base.inverse else None,
         affine=base.affine,
-        requires={**base.requires, "lower ≤ upper": lambda lower, upper: lower <= upper},
+        requires=requires,
+        cut=True,
     )
