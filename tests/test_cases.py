@@ -191,3 +191,37 @@ def test_entropy_where_float32_has_only_whole_counts():
 def test_a_lopsided_beta_from_its_mean():
     params = ef.beta.from_mean((-9.261268, -9.99955e-05)).params
     near([params["a"], params["b"]], [10, 1e5], 3)
+
+
+def test_far_tails_and_their_derivatives():
+    near(ef.gamma(shape=3.0, rate=1.0).log_sf(800.0), -787.321423728)
+    near(jax.grad(lambda a: ef.beta(a=a, b=5.0).cdf(0.25))(2.0), -0.270186996)
+
+
+def test_a_tie_goes_to_the_lower_count():
+    levels = np.arange(1, 10, dtype=np.float32) / 10
+    assert ef.discrete_uniform(low=1, high=10).quantile(levels).tolist() == list(range(1, 10))
+
+
+def test_float32_draws_at_the_extremes():
+    key = jax.random.key(0)
+    assert np.var(np.float64(ef.poisson(rate=1e8).sample(key, 100_000))) / 1e8 == pytest.approx(
+        1, abs=0.015
+    )
+    assert (ef.inverse_gaussian(mean=1e4, shape=1.0).sample(key, 100_000) > 0).all()
+
+
+def test_equal_members_stacked_by_vmap_draw_apart():
+    d = jax.vmap(lambda loc, scale: ef.normal(loc=loc, scale=scale))(np.zeros(3), np.ones(3))
+    assert len(set(d.sample(jax.random.key(0)).tolist())) == 3
+
+
+def test_an_invalid_member_is_nan_under_jit_and_spoils_no_gradient(unoptimized):
+    def results(shape, rate):
+        d, counts, key = ef.gamma(shape=shape, rate=rate), ef.poisson(rate=shape), jax.random.key(0)
+        values = jnp.stack([d.sample(key), d.cdf(1.0), d.quantile(0.0), counts.sample(key)])
+        return values[:, 0].sum(), values
+
+    slope, values = jax.jit(jax.grad(results, 1, has_aux=True))(np.array([2.0, -1, np.nan]), 1.0)
+    assert np.isnan(values[:, 1:]).all()
+    near(slope, np.exp(-1) - values[0, 0])

@@ -179,6 +179,8 @@ class Problem:
             newton=newton,
             wary=isinstance(blank.declaration.outline, Truncated)
             or not (blank.form.pivot and newton),
+            # Nothing is known of how the parameters curve where A has no formula.
+            bend=100 if blank.declaration.numerical else 1,
         )
         # Counts carry no rounding, so a maximum that rounding alone would move is on the edge.
         unresolved = (noise > 0.03) & blank.declaration.outline.discrete

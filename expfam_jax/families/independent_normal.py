@@ -9,18 +9,18 @@ from expfam_jax.core.family import Family
 from expfam_jax.families.gamma import Pair
 from expfam_jax.families.normal import (
     LOG_ROOT_2PI,
-    _data_pivot,
-    _inverse,
-    _log_partition,
-    _loss,
-    _natural,
-    _offset,
-    _parameters,
-    _standard,
-    _statistics,
-    _x,
+    loc_offset,
     normal,
+    normal_data_pivot,
+    normal_estimate,
+    normal_log_partition,
+    normal_natural,
+    normal_parameters,
+    normal_statistics,
+    read_x,
     standard,
+    standardised,
+    variance_loss,
 )
 from expfam_jax.trees import Params, Tree
 
@@ -31,30 +31,34 @@ def _sample(key: Array, loc: Array, scale: Array) -> Array:
 
 def _diagonal_from_plain(t: Pair, origin: Array | float = 0) -> Tree:
     variance, zero = jnp.maximum(t[1] - t[0] ** 2, 0), jnp.zeros_like(t[0])
-    return (origin + t[0], jnp.sqrt(variance)), (zero, zero + 1), _loss(t[1], variance).max()
+    return (
+        (origin + t[0], jnp.sqrt(variance)),
+        (zero, zero + 1),
+        variance_loss(t[1], variance).max(),
+    )
 
 
 diagonal_normal = Family(
     name="diagonal_normal",
     params={"loc": sets.real_vector, "scale": sets.positive_vector},
     support=sets.real_vector,
-    natural=lambda loc, scale: _natural(loc, scale),
+    natural=lambda loc, scale: normal_natural(loc, scale),
     statistics=lambda x: (x, x**2),
     log_base=lambda x: -len(x) * LOG_ROOT_2PI,
-    log_partition=lambda eta: _log_partition(eta).sum(),
-    parameters=_parameters,
+    log_partition=lambda eta: normal_log_partition(eta).sum(),
+    parameters=normal_parameters,
     stable=Form(
         pivot=lambda loc, scale: (loc, scale),
         at_pivot=standard,
-        data_pivot=_data_pivot,
-        natural=_natural,
-        statistics=_statistics,
+        data_pivot=normal_data_pivot,
+        natural=normal_natural,
+        statistics=normal_statistics,
         log_base=lambda x, pivot: -LOG_ROOT_2PI - jnp.log(pivot[1]),
         from_plain=_diagonal_from_plain,
         screens=True,
     ),
-    inverse=_inverse,
-    affine=Affine(x=_x),
+    inverse=normal_estimate,
+    affine=Affine(x=read_x),
     marginal=(normal, lambda loc, scale: {"loc": loc, "scale": scale}),
     sampler=_sample,
 )
@@ -73,39 +77,39 @@ def _isotropic_from_plain(t: Pair, origin: Array | float = 0) -> Tree:
     square = t[1] / len(t[0])
     variance = square - (t[0] ** 2).mean()
     pivot = origin + t[0], jnp.sqrt(variance)
-    return pivot, (jnp.zeros_like(t[0]), len(t[0])), _loss(square, variance)
+    return pivot, (jnp.zeros_like(t[0]), len(t[0])), variance_loss(square, variance)
 
 
 def _isotropic_inverse(
     t: Pair, pivot: Pair, loc: Array | None = None, scale: Array | None = None
 ) -> Params:
-    total = t[1] - (t[0] ** 2).sum() + (_offset(t, pivot, loc) ** 2).sum()
+    total = t[1] - (t[0] ** 2).sum() + (loc_offset(t, pivot, loc) ** 2).sum()
     # Constant data that miss the pivot by a rounding leave a variance that is rounding too.
     variance = jnp.where(total > 1e-4 * t[1], total, 0) / len(t[0])
-    return {"loc": _x(t, pivot), "scale": pivot[1] * jnp.sqrt(variance)}
+    return {"loc": read_x(t, pivot), "scale": pivot[1] * jnp.sqrt(variance)}
 
 
 isotropic_normal = Family(
     name="isotropic_normal",
     params={"loc": sets.real_vector, "scale": sets.positive},
     support=sets.real_vector,
-    natural=lambda loc, scale: _natural(loc, scale),
+    natural=lambda loc, scale: normal_natural(loc, scale),
     statistics=lambda x: (x, (x**2).sum()),
     log_base=lambda x: -len(x) * LOG_ROOT_2PI,
-    log_partition=lambda eta: _log_partition(eta).sum(),
-    parameters=_parameters,
+    log_partition=lambda eta: normal_log_partition(eta).sum(),
+    parameters=normal_parameters,
     stable=Form(
         pivot=lambda loc, scale: (loc, scale),
         at_pivot=standard,
         data_pivot=_isotropic_data_pivot,
-        natural=_natural,
-        statistics=lambda x, pivot: (z := _standard(x, pivot), (z**2).sum()),
+        natural=normal_natural,
+        statistics=lambda x, pivot: (z := standardised(x, pivot), (z**2).sum()),
         log_base=lambda x, pivot: -len(x) * (LOG_ROOT_2PI + jnp.log(pivot[1])),
         from_plain=_isotropic_from_plain,
         screens=True,
     ),
     inverse=_isotropic_inverse,
-    affine=Affine(x=_x),
+    affine=Affine(x=read_x),
     marginal=(normal, lambda loc, scale: {"loc": loc, "scale": scale}),
     sampler=_sample,
 )

@@ -15,7 +15,7 @@ from expfam_jax.core.declaration import Affine, Form
 from expfam_jax.core.family import Family
 from expfam_jax.families import wishart
 from expfam_jax.families.gamma import Pair, about
-from expfam_jax.families.normal import LOG_ROOT_2PI, _log_partition
+from expfam_jax.families.normal import LOG_ROOT_2PI, normal_log_partition
 from expfam_jax.families.wishart import log_det, matmul, power, solve_shape
 from expfam_jax.special import deviance, divide, log1pmx, log_gamma, log_gamma_remainder, log_ratio
 from expfam_jax.statistics import pack, unpack
@@ -69,7 +69,7 @@ def _stable_log_partition(eta: Tree) -> Array:
     (shape, _, total, carried), (linear, quadratic) = eta
     rate = total + linear * divide(linear, quadratic) / 4
     rate = jnp.where(carried > wishart.RESOLVED * total, rate, carried)
-    return log_gamma_remainder(shape) + deviance(shape, rate) + _log_partition(eta[1])
+    return log_gamma_remainder(shape) + deviance(shape, rate) + normal_log_partition(eta[1])
 
 
 def _from_plain(t: Tree) -> Tree:
@@ -200,7 +200,7 @@ def _vector_statistics(x: Pair, pivot: Pair) -> Tree:
 
 
 def _vector_log_partition(eta: Tree) -> Array:
-    return wishart.log_partition(eta[0], _pull(*eta[1])) + _log_partition(eta[1]).sum()
+    return wishart.log_partition(eta[0], _pull(*eta[1])) + normal_log_partition(eta[1]).sum()
 
 
 def _vector_data_pivot(centre: Pair) -> Pair:

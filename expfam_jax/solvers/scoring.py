@@ -117,11 +117,12 @@ class _Verdict(NamedTuple):
 
 
 class _Rules(NamedTuple):
-    """Step control and stopping rules, over a batch. `newton` and `wary` are as in `maximize`."""
+    """Step control and stopping rules, over a batch. The last three fields are as in `maximize`."""
 
     eps: float
     newton: bool
     wary: bool
+    bend: float
 
     @property
     def tolerance(self) -> float:
@@ -155,7 +156,7 @@ class _Rules(NamedTuple):
         """Whether the step proposed at `params` is the last that can help."""
         gain, size = new.gain, new.size
         # The last step will be taken too. If it is Newton's, it leaves about its own square.
-        error = size * jnp.maximum(size, jnp.sqrt(gain)) if self.newton else size
+        error = self.bend * size * jnp.maximum(size, jnp.sqrt(gain)) if self.newton else size
         stuck = (size >= old.size) & (count > 0)
         if self.newton:
             stuck &= size < self.small
@@ -202,6 +203,7 @@ def maximize(
     *,
     newton: bool,
     wary: bool,
+    bend: float = 1,
 ) -> tuple[Params, Array, Array]:
     """Maximise each `wanted` problem of a batch. Returns parameters, `Status` and noise.
 
@@ -212,11 +214,12 @@ def maximize(
         newton: The information is the Hessian at the maximum, so that errors square at each step.
         wary: The start may be poor and the formulas rough: measure the noise, lengthen timid
             steps, and test that the parameters are identified.
+        bend: How many times its square one of Newton's steps may leave.
     """
     move = jax.vmap(chart.move)
     zero = jax.vmap(chart.zero)(start)
     blank = jnp.zeros_like(wanted, jax.tree.leaves(zero)[0].dtype)
-    rules = _Rules(float(jnp.finfo(blank.dtype).eps), newton, wary)
+    rules = _Rules(float(jnp.finfo(blank.dtype).eps), newton, wary, bend)
 
     def iterate(carry: tuple[Array, _State]) -> tuple[Array, _State]:
         count, old = carry

@@ -8,8 +8,6 @@ import mpmath as mp
 import numpy as np
 import pytest
 
-import expfam_jax as ef
-
 from ..accuracy import TOLERANCE, assert_accurate, entry, stack
 from ..oracles import DIGITS, to_float, to_mp
 from ..oracles.tails import line
@@ -182,11 +180,6 @@ def test_a_quantile_is_the_least_count_that_reaches_its_level(family, oracle, dt
         np.testing.assert_array_less(d.cdfs(previous)[2], p)
         # A level may tie with the exact cdf, which the computed one misses by its rounding.
         assert (d.cdfs(found)[2] >= p * (1 - 16 * np.finfo(dtype).eps * (1 - np.log(p)))).all()
-
-
-def test_a_tie_goes_to_the_lower_count():
-    levels = np.arange(1, 10, dtype=np.float32) / 10
-    assert ef.discrete_uniform(low=1, high=10).quantile(levels).tolist() == list(range(1, 10))
 
 
 def test_quantiles_at_and_beyond_the_ends(family, oracle, dtype):
