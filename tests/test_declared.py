@@ -13,6 +13,8 @@ from . import declared
 from .accuracy import close, flat
 from .declared import MAXWELL, maxwell
 
+pytestmark = pytest.mark.usefixtures("unoptimized")
+
 
 def test_maxwell_distribution(dtype):
     scale = np.array([1e-3, 2.0, 1e4], dtype)

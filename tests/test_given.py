@@ -10,6 +10,8 @@ import expfam_jax as ef
 
 from .accuracy import close
 
+pytestmark = pytest.mark.usefixtures("unoptimized")
+
 
 @pytest.fixture
 def rng():
@@ -61,7 +63,7 @@ def test_directions(dtype):
     )
 
 
-def test_multivariate_normal_with_a_known_mean(x64, rng, unoptimized):
+def test_multivariate_normal_with_a_known_mean(x64, rng):
     x = rng.normal(size=(2, 30, 5)) @ rng.normal(size=(5, 5)) + 1
     fit = ef.fit(ef.multivariate_normal.given(loc=np.zeros(5)), x)
     covariance = x.mT @ x / 30
@@ -100,12 +102,12 @@ def test_known_errors_by_row(dtype, rng):
     close(gradient(x), precision / precision.sum(1, keepdims=True), dtype)
 
 
-def test_sizes_by_row_share_one_probability(x64, unoptimized):
+def test_sizes_by_row_share_one_probability(x64):
     size, x = np.array([1.0, 5, 20]), np.array([2, 3, 40])
     close(ef.fit(ef.negative_binomial.given(size=size), x).params["prob"], 26 / 71, np.float64)
 
 
-def test_gradient_in_a_given_value(x64, unoptimized):
+def test_gradient_in_a_given_value(x64):
     x = np.array([[1.0, 2, np.nan, 5], [-1, 2, 3, 4]])
     shape = jax.jit(jax.grad(lambda m: ef.fit(ef.pareto.given(minimum=m), x).params["shape"][0]))
     close(shape(0.5), np.log(np.array([1, 2, 5]) / 0.5).mean() ** -2 / 0.5, np.float64)
@@ -139,7 +141,7 @@ def test_other_given_values_far_from_the_data(rng):
     close(fit.params["covariance"], rows.mT @ rows / 10, np.float32)
 
 
-def test_a_given_column_lies_along_the_rows_of_a_frame(unoptimized):
+def test_a_given_column_lies_along_the_rows_of_a_frame():
     frame = pd.DataFrame({"trials": [10, 20, 30], "u": [1, 2, 3], "v": [5, 10, 15]})
     family = ef.binomial.given(trials=frame["trials"])
     close(ef.fit(family, frame[["u"]]).params["prob"], [0.1], np.float32)

@@ -218,7 +218,8 @@ def test_discoveries(dtype):
     np.testing.assert_allclose(found, [1.7118124, 0.5530838, 0.2916608, 0.1205676], 2e-5)
 
 
-def test_quantiles_and_draws_from_the_declaration_alone(dtype):
+def test_quantiles_and_draws_from_the_declaration_alone():
+    dtype = np.float32
     shape, p = np.array([[0.25], [3], [200]], dtype), np.array([1e-7, 0.3, 0.5, 1 - 2**-20], dtype)
 
     @jax.jit

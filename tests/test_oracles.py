@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import expfam_jax as ef
+
 from .oracles import DIGITS, ORACLES, to_float, to_mp
 
 
@@ -210,3 +212,7 @@ def test_known_values():
         (ORACLES["von_mises_fisher"].log_prob(pole, direction=pole, concentration=10), 1468.656052),
     ):
         assert_close(actual, expected, 1e-8)
+
+
+def test_every_family_has_an_oracle():
+    assert {n for n, v in vars(ef).items() if isinstance(v, ef.Family)} == ORACLES.keys()

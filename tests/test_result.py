@@ -9,10 +9,12 @@ import expfam_jax as ef
 from .accuracy import close
 from .oracles import ORACLES, to_float
 
+pytestmark = pytest.mark.usefixtures("unoptimized")
+
 X = np.array([1.0, 2, 4, 8])
 
 
-def test_covariance_and_derived(x64, unoptimized):
+def test_covariance_and_derived(x64):
     fit = ef.fit(ef.gamma, X)
     a, b = float(fit.params["shape"]), float(fit.params["rate"])
     information = 4 * np.array([[special.polygamma(1, a), -1 / b], [-1 / b, a / b**2]])
@@ -25,7 +27,7 @@ def test_covariance_and_derived(x64, unoptimized):
         fit.derived(lambda shape, mean: mean)
 
 
-def test_information_criteria_count_free_parameters(x64, unoptimized):
+def test_information_criteria_count_free_parameters(x64):
     fit = ef.fit(ef.categorical, [0, 1, 1, 2, 2, 2])
     deviance = -2 * np.dot([1, 2, 3], np.log([1 / 6, 2 / 6, 3 / 6]))
     close([fit.aic(), fit.bic()], [deviance + 4, deviance + 2 * np.log(6)], np.float64)
@@ -48,7 +50,7 @@ def test_a_concentrated_dirichlet_of_many_parts():
     close(fit.stderr()["concentration"], to_float(errors["concentration"]), np.float32)
 
 
-def test_intervals_stay_in_range(x64, unoptimized):
+def test_intervals_stay_in_range(x64):
     fit = ef.fit(ef.bernoulli, [1] + [0] * 19)
     z, error = stats.norm.ppf(0.995), 1 / np.sqrt(20 * 0.05 * 0.95)
     close(
@@ -60,14 +62,14 @@ def test_intervals_stay_in_range(x64, unoptimized):
         fit.interval(95)
 
 
-def test_intervals_cover(unoptimized):
+def test_intervals_cover():
     fit = ef.fit(ef.gamma, np.random.default_rng(0).gamma(3, 1 / 2, (10_000, 200)))
     for name, truth in (("shape", 3), ("rate", 2)):
         lower, upper = fit.interval()[name]
         assert 0.94 < np.mean((lower < truth) & (truth < upper)) < 0.96
 
 
-def test_failures_are_counted_once_and_shown(unoptimized):
+def test_failures_are_counted_once_and_shown():
     x = np.array([X, X * np.nan, -X, X * 0 + 1, X * 0 + 2])
     with pytest.warns(ef.FitWarning) as caught:
         fit = ef.fit(ef.gamma, x)
@@ -88,13 +90,13 @@ def test_failures_are_counted_once_and_shown(unoptimized):
         assert np.isnan(values).tolist() == [False, True, True, True, True]
 
 
-def test_a_long_table_is_cut_short(unoptimized):
+def test_a_long_table_is_cut_short():
     fit = ef.fit(ef.poisson, np.arange(1, 1001), by=np.arange(1000)).check()
     lines = repr(fit).splitlines()
     assert len(lines) == 13 and lines[-1].split()[:2] == ["999", "1000"]
 
 
-def test_errors_of_too_many_parameters_are_refused_but_the_fit_prints(unoptimized):
+def test_errors_of_too_many_parameters_are_refused_but_the_fit_prints():
     fit = ef.fit(ef.categorical, np.arange(6000))
     assert "probs[0]" in repr(fit)
     with pytest.raises(ValueError, match="5,999 free parameters, and the limit is 5,000"):

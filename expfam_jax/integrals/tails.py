@@ -93,7 +93,6 @@ class _Far(NamedTuple):
     end: End
     slope: Array  # how fast the log integrand first falls, in log distance from the anchor
     stops: Array  # whether nothing lies past the panels
-    extends: Array  # whether only the end does
 
     @classmethod
     def of(cls, fixed: Integrand, domain: Domain, cut: Array, upper: Array, centre: Array) -> Self:
@@ -120,9 +119,7 @@ class _Far(NamedTuple):
         edges = sign * jnp.minimum(sign * edges, sign * limit)
         hard = (limit == jnp.where(upper, *domain.cuts()[::-1])) | (bounded & domain.discrete)
         low, high = jnp.minimum(edges[:-1], edges[1:]), jnp.maximum(edges[:-1], edges[1:])
-        return cls(
-            low, high, End.at(edges[-1], anchor, ~bounded), slope, reaches & hard, reaches & ~hard
-        )
+        return cls(low, high, End.at(edges[-1], anchor, ~bounded), slope, reaches & hard)
 
     def log_mass(
         self, nodes: panel.Nodes, values: Array, sizes: Array, at_end: Array, domain: Domain
@@ -132,8 +129,8 @@ class _Far(NamedTuple):
         verdict = jax.vmap(partial(panel.judge, discrete=domain.discrete))(
             self.low, self.high, nodes, fixed, sizes
         )
-        scale, miss = self.end.log_scale(at_end, self.extends, domain.cuts())
-        extends = self.extends & (miss < 1)
+        scale, miss = self.end.log_scale(at_end, ~self.stops, domain.cuts())
+        extends = ~self.stops & (miss < 1)
         beyond = jnp.where(extends, at_end[0] + scale, -jnp.inf)
         weights = trees.where(verdict.usable, nodes.weight, 0)
         logs = jnp.where(weights != 0, values + nodes.log_scale, -jnp.inf)
@@ -233,9 +230,12 @@ def log_tails(
         widths *= jnp.stack([jnp.ones((), dtype), -better.astype(dtype)])
     upper, small, error = side
     some = small > -jnp.inf
+    allowed = slack(dtype) * jnp.maximum(-small, 1)
     if not domain.discrete:
         whole = jnp.where(some, small, jnp.inf) + sums.log_total
+        # Beside an end, a few roundings of x itself move the tail by a large part.
+        allowed += jnp.exp(at_middles[0] - whole) * (8 * jnp.finfo(dtype).eps * abs(x))
         small += jnp.log1p(panel.scaled(at_middles, jnp.where(upper, -widths, widths), whole).sum())
     small = jnp.where(some, jnp.minimum(small, 0), -jnp.inf)
-    small = jnp.where(sums.sound & (error <= slack(dtype) * jnp.maximum(-small, 1)), small, jnp.nan)
+    small = jnp.where(sums.sound & ((error <= allowed) | ~some), small, jnp.nan)
     return both_tails(small, ~upper)

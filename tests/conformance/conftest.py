@@ -47,7 +47,9 @@ def pytest_collection_modifyitems(config, items):
 def _quick_compilation(request):
     """Rounding is tested in optimised code where it is tightest: in float32, with a declared A."""
     params = request.node.callspec.params if hasattr(request.node, "callspec") else {}
-    if params.get("dtype") is np.float64 or params.get("name") in INTEGRATED:
+    # Many draws take longer to make unoptimised than their program takes to optimise.
+    integrated = params.get("name") in INTEGRATED and "follow_the_cdf" not in request.node.name
+    if params.get("dtype") is np.float64 or integrated:
         request.getfixturevalue("unoptimized")
 
 

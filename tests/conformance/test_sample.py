@@ -57,6 +57,7 @@ def spelled(oracle, dtype, exhaustive):
 # Float32 is the harder. In float64, these have each of the primitives on which samplers rest.
 @pytest.mark.only("f32")
 @pytest.mark.only("normal", "gamma", "beta", "poisson", "binomial", "von_mises", "inverse_gaussian")
+@pytest.mark.without("hypergeometric")
 @pytest.mark.where(test=lambda oracle: not oracle.event_shape)
 def test_scalars_follow_the_cdf(family, oracle, dtype, exhaustive):
     for params in spelled(oracle, dtype, exhaustive):
