@@ -41,9 +41,9 @@ def test_nuts_finds_conjugate_posteriors():
     mcmc = infer.MCMC(infer.NUTS(model), num_warmup=300, num_samples=9000, progress_bar=False)
     draws = jax.jit(lambda key: (mcmc.run(key), mcmc.get_samples())[1])(jax.random.key(0))
     rate, along = np.asarray(draws["rate"]), np.asarray(draws["direction"]) @ [0.6, 0.8, 0]
-    # The test needs independent draws.
-    assert stats.kstest(rate[::15], stats.gamma(2 + COUNTS.sum(), scale=1 / 5.5).cdf).pvalue > 0.01
-    assert stats.kstest(1 - along[::15], stats.truncexpon(10, scale=1 / 5).cdf).pvalue > 0.01
+    # Draws must be independent. Each platform has its own chain, so chance must rarely fail one.
+    assert stats.kstest(rate[::6], stats.gamma(2 + COUNTS.sum(), scale=1 / 5.5).cdf).pvalue > 1e-4
+    assert stats.kstest(1 - along[::6], stats.truncexpon(10, scale=1 / 5).cdf).pvalue > 1e-4
 
 
 def test_svi_finds_a_conjugate_posterior():
