@@ -20,6 +20,11 @@ if jax.__version_info__ < (0, 11):
 
 def pytest_addoption(parser):
     parser.addoption(
+        "--kin",
+        action="store_true",
+        help="also test, in float64 and in their derivatives, families that share another's code",
+    )
+    parser.addoption(
         "--exhaustive",
         action="store_true",
         help="run every conformance test on every family in both precisions, with XLA's defaults",

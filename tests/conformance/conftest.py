@@ -5,6 +5,8 @@ precision stand for the rest, a test runs `only` where one of those marks is met
 the cases that such a mark names. `--exhaustive` ignores both.
 """
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -14,6 +16,13 @@ from ..oracles import ORACLES
 from .shared import NUMERICAL
 
 INTEGRATED = *NUMERICAL, "von_mises", "logarithmic_series"
+# Each shares its formulas or its method with a family that is not listed.
+KIN = {
+    *("conway_maxwell_poisson", "fisher_noncentral_hypergeometric", "hypergeometric"),
+    *("logarithmic_series", "negative_binomial", "multinomial", "lognormal", "isotropic_normal"),
+    *("chi", "chi_squared", "maxwell", "rayleigh", "inverse_gamma", "inverse_wishart"),
+    *("normal_inverse_wishart", "continuous_bernoulli", "tilted_discrete_uniform"),
+}
 PRECISIONS = {"f32": np.float32, "f64": np.float64}
 
 
@@ -37,10 +46,22 @@ def _meets(params, words):
     return (not names or params["name"] in names) and (not dtypes or params["dtype"] in dtypes)
 
 
+def _can_wait(item):
+    """A quick run tests the kin of other families in float32 alone, and not their derivatives."""
+    params = item.callspec.params if item.path.parent.name == "conformance" else {}
+    derivatives = any(word in item.name for word in ("derivatives", "gradients", "score"))
+    return params.get("name") in KIN and (params.get("dtype") is np.float64 or derivatives)
+
+
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("exhaustive", False):
-        config.hook.pytest_deselected(items=[item for item in items if not _wanted(item)])
-        items[:] = filter(_wanted, items)
+    if config.getoption("exhaustive", False):
+        return
+    quick = not config.getoption("kin", False)
+    kept = [_wanted(item) and not (quick and _can_wait(item)) for item in items]
+    config.hook.pytest_deselected(
+        items=[a for a, keep in zip(items, kept, strict=True) if not keep]
+    )
+    items[:] = itertools.compress(items, kept)
 
 
 @pytest.fixture(autouse=True)
