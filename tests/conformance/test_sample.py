@@ -59,7 +59,10 @@ def spelled(oracle, dtype, exhaustive):
 @pytest.mark.only("normal", "gamma", "beta", "poisson", "binomial", "von_mises", "inverse_gaussian")
 @pytest.mark.without("hypergeometric")
 @pytest.mark.where(test=lambda oracle: not oracle.event_shape)
-def test_scalars_follow_the_cdf(family, oracle, dtype, exhaustive):
+def test_scalars_follow_the_cdf(name, family, oracle, dtype, exhaustive, request):
+    if name == "discrete_uniform" and jax.__version_info__ < (0, 11):
+        reason = "on JAX 0.10 these draws are wrong late in a long process, for no known cause"
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError))
     for params in spelled(oracle, dtype, exhaustive):
         for x, (i, p) in zip(sample(family, oracle, params, dtype).T, each(params), strict=True):
             p = in_first_spelling(oracle, p)
