@@ -1,32 +1,29 @@
 """Normal vectors whose entries are independent. Their pivot is the scalar normal's."""
 
+import dataclasses
+
 import jax.numpy as jnp
 from jax import Array
 
-from expfam_jax import random, sets
-from expfam_jax.core.declaration import Affine, Form
+from expfam_jax import sets
+from expfam_jax.core.declaration import Affine
 from expfam_jax.core.family import Family
 from expfam_jax.families.gamma import Pair
 from expfam_jax.families.normal import (
     LOG_ROOT_2PI,
+    STANDARDISED,
     loc_offset,
     normal,
-    normal_data_pivot,
+    normal_draw,
     normal_estimate,
     normal_log_partition,
     normal_natural,
     normal_parameters,
-    normal_statistics,
     read_x,
-    standard,
     standardised,
     variance_loss,
 )
 from expfam_jax.trees import Params, Tree
-
-
-def _sample(key: Array, loc: Array, scale: Array) -> Array:
-    return loc + scale * random.normal(key, loc.shape, loc.dtype)
 
 
 def _diagonal_from_plain(t: Pair, origin: Array | float = 0) -> Tree:
@@ -47,20 +44,11 @@ diagonal_normal = Family(
     log_base=lambda x: -len(x) * LOG_ROOT_2PI,
     log_partition=lambda eta: normal_log_partition(eta).sum(),
     parameters=normal_parameters,
-    stable=Form(
-        pivot=lambda loc, scale: (loc, scale),
-        at_pivot=standard,
-        data_pivot=normal_data_pivot,
-        natural=normal_natural,
-        statistics=normal_statistics,
-        log_base=lambda x, pivot: -LOG_ROOT_2PI - jnp.log(pivot[1]),
-        from_plain=_diagonal_from_plain,
-        screens=True,
-    ),
+    stable=dataclasses.replace(STANDARDISED, from_plain=_diagonal_from_plain),
     inverse=normal_estimate,
     affine=Affine(x=read_x),
     marginal=(normal, lambda loc, scale: {"loc": loc, "scale": scale}),
-    sampler=_sample,
+    sampler=normal_draw,
 )
 """Independent normals, with a vector of means `loc` and one of standard deviations `scale`."""
 
@@ -98,19 +86,16 @@ isotropic_normal = Family(
     log_base=lambda x: -len(x) * LOG_ROOT_2PI,
     log_partition=lambda eta: normal_log_partition(eta).sum(),
     parameters=normal_parameters,
-    stable=Form(
-        pivot=lambda loc, scale: (loc, scale),
-        at_pivot=standard,
+    stable=dataclasses.replace(
+        STANDARDISED,
         data_pivot=_isotropic_data_pivot,
-        natural=normal_natural,
         statistics=lambda x, pivot: (z := standardised(x, pivot), (z**2).sum()),
         log_base=lambda x, pivot: -len(x) * (LOG_ROOT_2PI + jnp.log(pivot[1])),
         from_plain=_isotropic_from_plain,
-        screens=True,
     ),
     inverse=_isotropic_inverse,
     affine=Affine(x=read_x),
     marginal=(normal, lambda loc, scale: {"loc": loc, "scale": scale}),
-    sampler=_sample,
+    sampler=normal_draw,
 )
 """Independent normals, with a vector of means `loc` and one standard deviation `scale` for all."""

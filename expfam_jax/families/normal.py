@@ -89,6 +89,21 @@ def read_x(t: Pair, pivot: Pair) -> Array:
     return pivot[0] + ((pivot[1] * t[0]).sum(1) if pivot[1].ndim == 2 else pivot[1] * t[0])
 
 
+def normal_draw(key: Array, loc: Array, scale: Array) -> Array:
+    return loc + scale * random.normal(key, loc.shape, loc.dtype)
+
+
+STANDARDISED = Form(
+    pivot=lambda loc, scale: (loc, scale),
+    at_pivot=standard,
+    data_pivot=normal_data_pivot,
+    natural=normal_natural,
+    statistics=normal_statistics,
+    log_base=lambda x, pivot: -LOG_ROOT_2PI - jnp.log(pivot[1]),
+    from_plain=_from_plain,
+    screens=True,
+)
+
 normal = Family(
     name="normal",
     params={"loc": sets.real, "scale": sets.positive},
@@ -98,19 +113,10 @@ normal = Family(
     log_base=lambda x: -LOG_ROOT_2PI,
     log_partition=normal_log_partition,
     parameters=normal_parameters,
-    stable=Form(
-        pivot=lambda loc, scale: (loc, scale),
-        at_pivot=standard,
-        data_pivot=normal_data_pivot,
-        natural=normal_natural,
-        statistics=normal_statistics,
-        log_base=lambda x, pivot: -LOG_ROOT_2PI - jnp.log(pivot[1]),
-        from_plain=_from_plain,
-        screens=True,
-    ),
+    stable=STANDARDISED,
     inverse=normal_estimate,
     affine=Affine(x=read_x),
-    sampler=lambda key, loc, scale: loc + scale * random.normal(key, (), loc.dtype),
+    sampler=normal_draw,
     log_tails=lambda x, loc, scale: log_normal_tails(divide(x - loc, scale)),
     quantile=lambda p, q, loc, scale: loc + scale * normal_quantile(p, q),
 )
